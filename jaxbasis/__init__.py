@@ -1,0 +1,41 @@
+"""Regression by basis expansion, y = Bω + ε, for a batch of datasets at once, on JAX."""
+
+from jaxbasis.api.checks import FitWarning
+from jaxbasis.api.fit import fit
+from jaxbasis.api.select import select
+from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.bspline import BSpline
+from jaxbasis.bases.custom import Custom
+from jaxbasis.bases.factor import Factor
+from jaxbasis.bases.fourier import Fourier
+from jaxbasis.bases.linear import Linear
+from jaxbasis.bases.natural_spline import NaturalSpline
+from jaxbasis.bases.polynomial import Polynomial
+from jaxbasis.bases.rbf import RBF
+from jaxbasis.bases.truncated_power import TruncatedPower
+from jaxbasis.likelihood.status import Status
+from jaxbasis.results.fit import Fit
+from jaxbasis.results.selection import Selection
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.qr import QR
+
+__all__ = [
+    "QR",
+    "RBF",
+    "BSpline",
+    "Basis",
+    "Cholesky",
+    "Custom",
+    "Factor",
+    "Fit",
+    "FitWarning",
+    "Fourier",
+    "Linear",
+    "NaturalSpline",
+    "Polynomial",
+    "Selection",
+    "Status",
+    "TruncatedPower",
+    "fit",
+    "select",
+]

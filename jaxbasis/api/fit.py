@@ -1,0 +1,31 @@
+"""`fit`."""
+
+from typing import Any
+
+from jaxbasis.api import checks
+from jaxbasis.api.routes import run_fit
+from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.inputs import prepare
+from jaxbasis.bases.model import Model
+from jaxbasis.results.fit import Fit
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.solver import Solver
+
+
+def fit(basis: Basis, x: Any, y: Any, *, weights: Any = None, intercept: bool = True, solver: Solver = Cholesky()) -> Fit:
+    """Fit y = Bω + ε by least squares, to one dataset or to a batch.
+
+    Args:
+        basis: what B is made of. It is bound to `x` first.
+        x: `(..., n)`, or the table or `(..., n, d)` array whose columns the basis names.
+        y: `(..., n)`. NaN marks a missing value, here as in `x` and `weights`.
+        weights: `(..., n)` precisions: row i has variance σ² / wᵢ.
+        intercept: whether B has a constant column.
+        solver: how to minimise the sum of squares.
+    """
+    checks.check_basis("basis", basis)
+    checks.check_options(y, intercept, solver)
+    (basis,), data, call = prepare([basis], x, y, weights)
+    result = Fit(call.restore(run_fit(call, call.flatten(Model(basis, bool(intercept))), data, solver)))
+    checks.warn_of_trouble(call, result.status)
+    return result

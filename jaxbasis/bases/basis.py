@@ -1,0 +1,231 @@
+"""What every basis is, and the two ways in which bases combine."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxbasis.bases.inputs import evaluate, prepare, presented
+from jaxbasis.bases.ranges import without_gaps
+from jaxbasis.core.pytree import Data, Module, per_dataset
+from jaxbasis.host.kernel import Kernel
+
+if TYPE_CHECKING:
+    from jaxbasis.bases.term import Term
+
+Variables = Sequence[Float[Array, " n"]]
+"""One dataset's x: the variables of each term in turn."""
+
+
+class Basis(Module):
+    """An immutable pytree that expands x into columns. Bases combine with `+` and `*`.
+
+    A basis has two sets of columns: the textbook ones, for which coefficients are reported, and well-conditioned
+    working ones, with which it is fitted. With a constant beside them, the two have the same span.
+
+    `bind` and calling take users' data. The other methods are pure functions of one dataset.
+    """
+
+    def bind(self, x: Any) -> Self:
+        """This basis with what was left to the data (knots, boundary, centres, levels) filled in, per dataset."""
+        (basis,), data, call = prepare([self], x)
+        bound = call.map(Kernel(bind_datasets), call.flatten(basis), data, cost=basis.size + 1)
+        return presented(call.restore(bound), len(call.batch))
+
+    def __call__(self, x: Any) -> Float[Any, "*batch n m"]:
+        """The textbook columns at `x`, without the constant. A basis that is not yet bound is bound to `x`."""
+        bound = self if all(term.is_bound for term in self.terms) else self.bind(x)
+        return evaluate(Kernel(textbook_matrix), bound, x)
+
+    def __add__(self, other: "Basis") -> "Basis":
+        if not isinstance(other, Basis):
+            return NotImplemented
+        return Sum(tuple(part for side in (self, other) for part in (side.parts if isinstance(side, Sum) else [side])))
+
+    def __mul__(self, other: "Basis") -> "Basis":
+        return Product((self, other)) if isinstance(other, Basis) else NotImplemented
+
+    def valid(self) -> Bool[Array, ""]:
+        """False if an argument whose value the constructor could not see, such as a traced width, is impossible."""
+        return jnp.stack([term.valid() for term in self.terms]).all()
+
+    @property
+    def arity(self) -> int:
+        return sum(len(term.cols) for term in self.terms)
+
+    @property
+    @abstractmethod
+    def terms(self) -> tuple["Term", ...]: ...
+
+    @abstractmethod
+    def map_terms(self, function: Callable[[Any], Any]) -> Self: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of columns, without the constant."""
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def columns(self, x: Variables) -> Float[Array, "m n"]: ...
+
+    @abstractmethod
+    def working_columns(self, x: Variables) -> Float[Array, "m n"]: ...
+
+    @abstractmethod
+    def to_textbook(self, coef: Float[Array, " m+1"]) -> Float[Array, " m+1"]:
+        """Coefficients of the constant and the working columns, as those of the constant and the textbook ones."""
+
+    @abstractmethod
+    def live(self) -> Bool[Array, " m"]:
+        """False for a column that is zero by construction, such as that of a knot used as padding."""
+
+    @abstractmethod
+    def noise(self) -> Float[Array, " m"]:
+        """How far the rounding of x moves each working column, in units of eps."""
+
+    @abstractmethod
+    def positions_in(self, padded: Any) -> np.ndarray:
+        """Where this basis's columns lie among those of its padded form."""
+
+    @abstractmethod
+    def located_terms(self) -> Iterator[tuple[int, "Term"]]:
+        """Each term, after the position of its own first column."""
+
+
+def digests_of(basis: Basis, x: Sequence[Array]) -> list[Any]:
+    """In a kernel: what each term needs to know of x to be bound. Candidates of one family can share it."""
+    return [per_dataset(type(term).digest, term, *own) for term, own in _share_out(basis.terms, x)]
+
+
+def bind_datasets(basis: Any, data: Data, digests: Sequence[Any] | None = None) -> Any:
+    """In a kernel: the basis bound to each dataset. What owes nothing to a dataset's own x stays shared."""
+    each = iter(digests_of(basis, data.x) if digests is None else digests)
+
+    def changes(term: "Term", digest: Any) -> dict[str, Any]:
+        return {name: value for name, value in vars(term.fill(digest)).items() if value is not getattr(term, name)}
+
+    return basis.map_terms(lambda term: term._replace(**per_dataset(changes, term, next(each))))
+
+
+def textbook_matrix(basis: Any, data: Data) -> Float[Array, "batch n m"]:
+    def one(own: Any, x: Variables) -> Array:
+        filled, finite = without_gaps(x)
+        return jnp.where(finite & own.valid(), own.columns(filled), jnp.nan).T
+
+    return per_dataset(one, basis, data.x)
+
+
+def _share_out(parts: Sequence[Any], x: Variables) -> Iterator[tuple[Any, Variables]]:
+    start = 0
+    for part in parts:
+        yield part, x[start : start + part.arity]
+        start += part.arity
+
+
+class _Composite(Basis):
+    """Bases side by side. `_join` says how anything that has a value per column combines."""
+
+    parts: tuple[Basis, ...]
+
+    @abstractmethod
+    def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array: ...
+
+    @property
+    def terms(self) -> tuple["Term", ...]:
+        return tuple(term for part in self.parts for term in part.terms)
+
+    def map_terms(self, function: Callable[[Any], Any]) -> Self:
+        return self._replace(parts=tuple(part.map_terms(function) for part in self.parts))
+
+    def columns(self, x: Variables) -> Array:
+        return self._join([part.columns(own) for part, own in _share_out(self.parts, x)], jnp.multiply)
+
+    def working_columns(self, x: Variables) -> Array:
+        return self._join([part.working_columns(own) for part, own in _share_out(self.parts, x)], jnp.multiply)
+
+    def live(self) -> Array:
+        return self._join([part.live() for part in self.parts], jnp.logical_and)
+
+    def noise(self) -> Array:
+        return self._join([part.noise() for part in self.parts], jnp.add)
+
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(part.size for part in self.parts)]
+
+    def positions_in(self, padded: Any) -> np.ndarray:
+        pairs = zip(padded._starts(), self.parts, padded.parts, strict=False)
+        return np.concatenate([start + part.positions_in(wide) for start, part, wide in pairs])
+
+    def located_terms(self) -> Iterator[tuple[int, "Term"]]:
+        for start, part in zip(self._starts(), self.parts, strict=False):
+            yield from ((start + position, term) for position, term in part.located_terms())
+
+
+class Sum(_Composite):
+    """`a + b`: the columns of both."""
+
+    def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
+        return jnp.concatenate(values)
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.names)
+
+    def to_textbook(self, coef: Array) -> Array:
+        constant, converted = coef[:1], []
+        for start, part in zip(self._starts(), self.parts, strict=False):
+            own = part.to_textbook(jnp.concatenate([constant, coef[1 + start : 1 + start + part.size]]))
+            constant = own[:1]
+            converted.append(own[1:])
+        return jnp.concatenate([constant, *converted])
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+
+class Product(_Composite):
+    """`a * b`: the columns of both, then their products, with those of `a` varying fastest as in R."""
+
+    def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
+        a, b = values
+        return jnp.concatenate([a, b, cross(b[:, None], a[None]).reshape(len(a) * len(b), *a.shape[1:])])
+
+    @property
+    def size(self) -> int:
+        a, b = self.parts
+        return (a.size + 1) * (b.size + 1) - 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        a, b = (part.names for part in self.parts)
+        return (*a, *b, *(f"{left}:{right}" for right in b for left in a))
+
+    def to_textbook(self, coef: Array) -> Array:
+        # The coefficients of (1, b) ⊗ (1, a) form a table, which each side converts along its own axis.
+        a, b = self.parts
+        first_row, first_column, rest = jnp.split(coef, [1 + a.size, 1 + a.size + b.size])
+        table = jnp.block([[first_row[None]], [first_column[:, None], rest.reshape(b.size, a.size)]])
+        table = jax.vmap(b.to_textbook, 1, 1)(jax.vmap(a.to_textbook)(table))
+        return jnp.concatenate([table[0], table[1:, 0], table[1:, 1:].ravel()])
+
+    def positions_in(self, padded: Any) -> np.ndarray:
+        a, b = (part.positions_in(wide) for part, wide in zip(self.parts, padded.parts, strict=True))
+        products = padded._starts()[2] + (b[:, None] * padded.parts[0].size + a).ravel()
+        return np.concatenate([super().positions_in(padded), products])
+
+    def __repr__(self) -> str:
+        return " * ".join(f"({part!r})" if isinstance(part, Sum) else repr(part) for part in self.parts)

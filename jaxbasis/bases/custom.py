@@ -1,0 +1,112 @@
+"""Columns from a user's own JAX function."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbasis.bases import arguments
+from jaxbasis.bases.basis import Variables
+from jaxbasis.bases.ranges import without_gaps
+from jaxbasis.bases.term import Term
+from jaxbasis.host.values import Column
+
+
+class Custom(Term):
+    """The values of `fn(x, params)` at one observation.
+
+    A dataset is `INVALID` if `fn` is not finite at one of its rows.
+
+    Args:
+        col: the variable to read, which `fn` gets as a scalar, or a sequence of them, which it gets as a vector.
+        fn: a JAX function that returns a vector. Each new function object is compiled afresh.
+        params: a pytree of arrays. Pass here, not by closure, whatever is traced or differentiated.
+        batch_axes: how many first axes of each array in `params` count datasets. By default all datasets share them.
+    """
+
+    fn: Callable[[Any, Any], Any] = eqx.field(static=True)
+    params: Any
+    scale: Any
+    width: int = eqx.field(static=True)
+    reads_vector: bool = eqx.field(static=True)
+    param_axes: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        col: Column | Sequence[Column] = None,
+        *,
+        fn: Callable[[Any, Any], Any],
+        params: Any = None,
+        batch_axes: int = 0,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function fn(x, params), not {fn!r}.")
+        self.cols = arguments.several_columns("Custom", col)
+        self.reads_vector = not isinstance(col, str) and hasattr(col, "__len__")
+        self.fn = fn
+        self.origin = self.scale = None
+        self.params = jax.tree.map(_as_parameter, params, is_leaf=_is_list_of_numbers)
+        batch_axes = arguments.count("batch_axes", batch_axes, 0)
+        self.param_axes = tuple(leaf.ndim - batch_axes for leaf in jax.tree.leaves(self.params))
+        if any(axes < 0 for axes in self.param_axes):
+            raise ValueError(f"batch_axes is {batch_axes}, but an array in params has fewer axes than that.")
+
+        def abstract(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(shape, np.float32 if jnp.issubdtype(dtype, jnp.floating) else dtype)
+
+        own = jax.tree.map(lambda leaf: abstract(leaf.shape[batch_axes:], leaf.dtype), self.params)
+        shape = jax.eval_shape(self._apply, own, *[abstract((), np.float32)] * len(self.cols)).shape
+        self.width = math.prod(shape)
+
+    def core_axes(self) -> dict[str, Any]:
+        return {"params": self.param_axes, "scale": 1}
+
+    @property
+    def size(self) -> int:
+        return self.width
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"custom({', '.join(self.labels)}){j}" for j in range(1, self.width + 1))
+
+    def _apply(self, params: Any, *x: Array) -> Array:
+        return jnp.asarray(self.fn(jnp.stack(x) if self.reads_vector else x[0], params)).astype(x[0].dtype).ravel()
+
+    def row(self, *x: Array) -> Array:
+        return self._apply(self.params, *x)
+
+    def columns(self, x: Variables) -> Array:
+        # A row at which fn is not finite would spoil every gradient, even unused, so a good row stands in for it.
+        good = jnp.isfinite(Term.columns(lax.stop_gradient(self), lax.stop_gradient(x))).all(0)
+        x = [jnp.where(good, variable, lax.stop_gradient(variable)[good.argmax()]) for variable in x]
+        guarded = jax.tree.map(lambda leaf: jnp.where(good.any(), leaf, lax.stop_gradient(leaf)), self)
+        return jnp.where(good, Term.columns(guarded, x), jnp.nan)
+
+    def fill(self, digest: Any) -> Self:
+        values = abs(Term.columns(lax.stop_gradient(self), without_gaps(lax.stop_gradient(digest))[0]))
+        largest = jnp.where(jnp.isfinite(values), values, 0).max(1)
+        return self._replace(scale=jnp.where(largest > np.finfo(values.dtype).tiny ** 0.5, largest, 1))
+
+    def working_columns(self, x: Variables) -> Array:
+        return self.columns(x) / self.scale[:, None]
+
+    def to_textbook(self, coef: Array) -> Array:
+        return jnp.concatenate([coef[:1], coef[1:] / self.scale])
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    return type(value) in (list, tuple) and bool(value) and all(isinstance(item, int | float) for item in value)
+
+
+def _as_parameter(value: Any) -> Any:
+    if isinstance(value, jax.Array):
+        return value
+    array = np.array(value, float if _is_list_of_numbers(value) else None)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"params must hold only arrays and numbers, not {value!r}.")
+    return array

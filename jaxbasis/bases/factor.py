@@ -1,0 +1,118 @@
+"""Indicators of the levels of a categorical variable."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbasis.bases import arguments
+from jaxbasis.bases.term import Term
+from jaxbasis.host.values import Column, as_array, is_missing
+
+
+class Factor(Term):
+    """An indicator for each level but the first.
+
+    Args:
+        col: the variable to read.
+        levels: all the levels, the reference first. By default those that occur: in the order of a pandas
+            categorical, otherwise sorted. Every dataset of a batch has the same levels.
+    """
+
+    levels: tuple[Any, ...] | None = eqx.field(static=True)
+
+    categorical: ClassVar[bool] = True
+
+    def __init__(self, col: Column = None, *, levels: Sequence[Any] | None = None) -> None:
+        self.cols = arguments.one_column("Factor", col)
+        self.origin = None
+        self.levels = None if levels is None else tuple(map(_plain, _flat_list(levels)))
+        if self.levels is not None and (not self.levels or len(set(self.levels)) < len(self.levels)):
+            raise ValueError(f"levels must list each level once, and at least one, not {levels!r}.")
+
+    @property
+    def is_bound(self) -> bool:
+        return self.levels is not None
+
+    @property
+    def _levels(self) -> tuple[Any, ...]:
+        if self.levels is None:
+            raise ValueError(f"{self!r} has no levels yet: give levels=, or bind it to data.")
+        return self.levels
+
+    @property
+    def size(self) -> int:
+        return len(self._levels) - 1
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.labels[0]}[{level}]" for level in self._levels)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.level_names[1:]
+
+    def row(self, *x: Array) -> Array:
+        return (x[0] == jnp.arange(1, self.size + 1, dtype=x[0].dtype)).astype(x[0].dtype)
+
+    def encode(self, *values: Any) -> tuple[Self, list[Any]]:
+        name = self.describe(self.cols[0])
+        array = as_array(name, values[0])
+        if isinstance(array, jax.core.Tracer):
+            return self, [self._traced_codes(name, array)]
+        labels, index = _distinct(np.asarray(array))
+        present = [label for label in labels if label is not None]
+        levels = self.levels or _in_order(name, present, values[0]) or (None,)
+        codes: dict[Any, float] = {level: code for code, level in enumerate(levels)} | {None: np.nan}
+        for label in present:
+            if label not in codes:
+                raise ValueError(f"{name} has the unknown level {label!r}. The levels are {list(levels)}.")
+        coded = np.array([codes[label] for label in labels], np.float32)[index.ravel()].reshape(array.shape)
+        return self._replace(levels=levels), [jnp.asarray(coded) if isinstance(array, jax.Array) else coded]
+
+    def _traced_codes(self, name: str, array: Array) -> Array:
+        """An unknown level cannot raise in here. It becomes inf, which makes a fit INVALID and a prediction NaN."""
+        if self.levels is None or any(isinstance(level, str) for level in self.levels):
+            raise ValueError(f"{name} is traced, so Factor needs its numeric levels= in advance, not {self.levels}.")
+        matches = array[..., None] == jnp.asarray(self.levels).reshape(*[1] * array.ndim, -1)
+        codes = jnp.where(matches.any(-1), matches.argmax(-1).astype(np.float32), jnp.inf)
+        return jnp.where(jnp.isnan(array), jnp.nan, codes)
+
+
+def _flat_list(values: Any) -> list[Any]:
+    if isinstance(values, str) or not hasattr(values, "__iter__"):
+        raise TypeError(f"levels must be a sequence of levels, not {values!r}.")
+    return list(np.asarray(values) if isinstance(values, jax.Array) else values)
+
+
+def _plain(label: Any) -> Any:
+    """A label as a Python value, or None if it is missing."""
+    if is_missing(label):
+        return None
+    if hasattr(label, "to_datetime64") or isinstance(label, np.datetime64):
+        return np.datetime64(label, "us").item()
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def _distinct(array: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The distinct labels, and each element's position among them."""
+    if array.dtype == object:
+        seen: dict[Any, int] = {}
+        index = np.fromiter((seen.setdefault(label, len(seen)) for label in array.flat), np.intp, array.size)
+        return [_plain(label) for label in seen], index
+    labels, index = np.unique(array, return_inverse=True)
+    return [_plain(label) for label in labels], index
+
+
+def _in_order(name: str, labels: list[Any], source: Any) -> tuple[Any, ...]:
+    declared = getattr(getattr(source, "dtype", None), "categories", None)
+    if declared is not None and hasattr(declared, "__len__"):
+        return tuple(label for label in map(_plain, declared) if label in labels)
+    try:
+        return tuple(sorted(labels))
+    except TypeError:
+        raise TypeError(f"{name} mixes kinds of label that cannot be sorted: {labels[:6]}. Give levels=.") from None

@@ -1,0 +1,156 @@
+"""What bases read of users' data, checked and laid out for a kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxbasis.core.pytree import Data
+from jaxbasis.host import precision, shapes
+from jaxbasis.host.call import Call
+from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.values import as_numbers, is_sparse, pick
+
+if TYPE_CHECKING:
+    from jaxbasis.bases.term import Term
+
+
+def prepare(
+    bases: Sequence[Any], x: Any, y: Any = None, weights: Any = None, *, stacked: bool = False
+) -> tuple[list[Any], Data, Call]:
+    """Read the data to which bases are to be bound or fitted.
+
+    Returns the bases with an axis per batch axis on every array, and flat data whose x holds the variables of each
+    basis in turn. With `stacked`, the last batch axis of a basis's arrays counts candidates, not datasets.
+    """
+    bases, terms, variables = _read(bases, x)
+    named = _named(terms, variables)
+    response = [(name, _response(name, value)) for name, value in (("y", y), ("weights", weights)) if value is not None]
+    n = shapes.observations(named + response, fitting=y is not None)
+    own = [pair for basis in bases for pair in batch_shapes(basis)]
+    batch = shapes.common_batch(
+        [(name, array.shape[:-1]) for name, array in named + response]
+        + [(name, shape[:-1] if stacked else shape) for name, shape in own]
+    )
+    held = [leaf for leaf in jax.tree.leaves(bases) if isinstance(leaf, jax.Array)]
+    traced = bool(held) or any(isinstance(array, jax.Array) for _, array in named + response)
+    measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
+    measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]
+    call = Call(batch, n, precision.float_type(measured, traced=traced), traced)
+    if call.dtype == np.float32:
+        terms = _shift(terms, variables, stacked)
+        each = iter(terms)
+        bases = [basis.map_terms(lambda _: next(each)) for basis in bases]
+    flat: dict[int, Any] = {}
+    for array in [array for own in variables for array in own] + [array for _, array in response]:
+        if id(array) not in flat:
+            flat[id(array)] = call.flatten_data(array)
+    x = tuple(flat[id(array)] for own in variables for array in own)
+    data = Data(x, **{name: flat[id(array)] for name, array in response})
+    return [aligned(basis, len(batch) + stacked) for basis in bases], data, call
+
+
+def prepare_points(
+    basis: Any, x: Any, held: Any, batch: shapes.Shape, dtype: np.dtype | None
+) -> tuple[Data, Call, tuple[int, ...]]:
+    """Read the points at which a bound basis is evaluated, for a pytree `held` of that `batch` shape.
+
+    Also returns the shape of one dataset's points: `()` for a scalar.
+    """
+    _, terms, variables = _read([basis], x)
+    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((held, variables)))
+    measured = _measured(terms, variables) if dtype is None else [np.empty(0, dtype)]
+    named = _named(terms, variables)
+    vectors = [(name, array) for name, array in named if array.ndim]
+    points = (shapes.observations(vectors, fitting=False),) if vectors else ()
+    batch = shapes.common_batch([("the fit", batch)] + [(name, array.shape[:-1]) for name, array in vectors])
+    call = Call(batch, math.prod(points), precision.float_type(measured, traced=traced), traced)
+    arrays = []
+    for term, own in zip(terms, variables, strict=True):
+        for position, array in enumerate(own):
+            array = array if array.ndim else array.reshape(1).repeat(call.n)
+            arrays.append(array if term.origin is None else precision.shifted(array, term.origin[position]))
+    return Data(tuple(map(call.flatten_data, arrays))), call, points
+
+
+def evaluate(kernel: Kernel, basis: Any, x: Any) -> Any:
+    """Run a kernel that gives a row of values for each point of `x`."""
+    data, call, points = prepare_points(basis, x, basis, shapes.common_batch(batch_shapes(basis)), None)
+    values = call.map(kernel, call.flatten(aligned(basis, len(call.batch))), data, cost=basis.size + 1)
+    return call.restore_points(values, points)
+
+
+def batch_shapes(basis: Any) -> list[tuple[str, shapes.Shape]]:
+    """The name and the batch shape of each of a basis's arrays."""
+    found = []
+
+    def note(field: str, array: Any, axes: int) -> Any:
+        found.append((field, array.shape[: array.ndim - axes]))
+        return array
+
+    basis.map_terms(lambda term: term.map_arrays(note))
+    return found
+
+
+def aligned(basis: Any, batch_axes: int) -> Any:
+    """`basis` with that many batch axes on every array."""
+    if not batch_axes:
+        return basis
+    return basis.map_terms(lambda term: term.map_arrays(lambda _, a, axes: shapes.with_axes(a, batch_axes + axes)))
+
+
+def presented(basis: Any, batch_axes: int) -> Any:
+    """An aligned basis as users see it: in their own units, and without the batch axes that it shares."""
+    return shapes.without_shared_axes(basis.map_terms(lambda term: term.without_origin()), batch_axes)
+
+
+def _read(bases: Sequence[Any], x: Any) -> tuple[list[Any], list["Term"], list[list[Any]]]:
+    """The bases with their sizes settled, their terms in order, and each term's variables as numbers."""
+    terms, variables = [], []
+    columns, numbers = {}, {}
+
+    def read(term: "Term") -> "Term":
+        for col in term.cols:
+            if col not in columns:
+                columns[col] = pick(x, col)
+        if term.categorical:
+            term, own = term.encode(*(columns[col] for col in term.cols))
+        else:
+            numbers.update({col: as_numbers(term.describe(col), columns[col]) for col in term.cols if col not in numbers})
+            own = [numbers[col] for col in term.cols]
+        terms.append(term)
+        variables.append(own)
+        return term
+
+    return [basis.map_terms(read) for basis in bases], terms, variables
+
+
+def _named(terms: Sequence["Term"], variables: Sequence[Sequence[Any]]) -> list[tuple[str, Any]]:
+    pairs = zip(terms, variables, strict=True)
+    return list({term.describe(col): own[i] for term, own in pairs for i, col in enumerate(term.cols)}.items())
+
+
+def _measured(terms: Sequence["Term"], variables: Sequence[Sequence[Any]]) -> list[Any]:
+    return [array for term, own in zip(terms, variables, strict=True) if not term.categorical for array in own]
+
+
+def _response(name: str, value: Any) -> Any:
+    if is_sparse(value):
+        return value if value.ndim == 2 and value.shape[0] > 1 else value.toarray()
+    return as_numbers(name, value)
+
+
+def _shift(terms: Sequence["Term"], variables: list[list[Any]], stacked: bool) -> list["Term"]:
+    """Move x, in place in `variables`, and the terms with it, to where float32 can resolve it."""
+    arrays = {id(array): array for term, own in zip(terms, variables, strict=True) if term.takes_origin for array in own}
+    origins = {key: precision.origin_of(array) for key, array in arrays.items()}
+    shifted = {key: precision.shifted(arrays[key], origin) for key, origin in origins.items() if origin.any()}
+    moved = []
+    for term, own in zip(terms, variables, strict=True):
+        if term.takes_origin and any(id(array) in shifted for array in own):
+            term = term.with_origin([origins[id(array)][..., None] if stacked else origins[id(array)] for array in own])
+            own[:] = [shifted.get(id(array), array) for array in own]
+        moved.append(term)
+    return moved

@@ -1,0 +1,129 @@
+"""A basis with or without the constant: the whole of B, for one dataset."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxbasis.bases.basis import Basis, Variables, bind_datasets
+from jaxbasis.bases.factor import Factor
+from jaxbasis.bases.spline import Spline
+from jaxbasis.core.arrays import matmul
+from jaxbasis.core.pytree import Data, Module
+
+
+class Model(Module):
+    """The textbook columns of a fit, and the working columns of the same span, which take one of three forms.
+
+    - One spline and the constant: all its B-splines, which sum to 1 and have a banded Gram matrix.
+    - Otherwise, where the span holds the constant: that, then the basis's working columns.
+    - Otherwise: the mixtures of those whose textbook constant is 0.
+    """
+
+    basis: Basis
+    intercept: bool = eqx.field(static=True)
+
+    def bound(self, data: Data, digests: Sequence[Any] | None = None) -> Self:
+        """Unlike the other methods, for a kernel's whole batch."""
+        return self._replace(basis=bind_datasets(self.basis, data, digests))
+
+    def valid(self) -> Array:
+        return self.basis.valid()
+
+    @property
+    def spline(self) -> Spline | None:
+        return self.basis if self.intercept and isinstance(self.basis, Spline) else None
+
+    @property
+    def _full_factor(self) -> tuple[int, Factor] | None:
+        """Without an intercept the first factor keeps every level. Where its columns start, and the factor."""
+        factors = (pair for pair in self.basis.located_terms() if isinstance(pair[1], Factor))
+        return None if self.intercept else next(factors, None)  # pyright: ignore[reportReturnType]
+
+    @property
+    def spans_constant(self) -> bool:
+        return self.intercept or self._full_factor is not None
+
+    @property
+    def constant_first(self) -> bool:
+        """Whether the first working column is the constant."""
+        return self.spans_constant and self.spline is None
+
+    @property
+    def size(self) -> int:
+        return self.basis.size + self.spans_constant
+
+    @property
+    def bandwidth(self) -> int:
+        """How many diagonals of the working Gram matrix, from the main one up, can be other than zero."""
+        return self.size if self.spline is None else min(self.spline.degree + 1, self.size)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        names = self.basis.names
+        if full := self._full_factor:
+            return (*names[: full[0]], full[1].level_names[0], *names[full[0] :])
+        return ("(Intercept)", *names) if self.intercept else names
+
+    def _with_constant(self, values: Array, constant: Any) -> Array:
+        """Put the entry of the constant, or of the factor's first level, among those of the textbook columns."""
+        if not self.spans_constant:
+            return values
+        start = full[0] if (full := self._full_factor) else 0
+        constant = jnp.broadcast_to(jnp.asarray(constant, values.dtype), (1, *values.shape[1:]))
+        return jnp.concatenate([values[:start], constant, values[start:]])
+
+    def columns(self, x: Variables) -> Float[Array, "p n"]:
+        columns = self.basis.columns(x)
+        others = columns[full[0] : full[0] + full[1].size].sum(0) if (full := self._full_factor) else 0
+        return self._with_constant(columns, 1 - others)
+
+    def textbook_live(self) -> Bool[Array, " p"]:
+        return self._with_constant(self.basis.live(), True)
+
+    def working_columns(self, x: Variables) -> Float[Array, "p n"]:
+        if self.spline is not None:
+            return jax.vmap(self.spline.splines, out_axes=1)(*x)
+        columns = jnp.concatenate([jnp.ones_like(x[0])[None], self.basis.working_columns(x)])
+        if self.spans_constant:
+            return columns
+        normal = self._reflector(columns.dtype)
+        return (columns - normal[:, None] * (matmul(normal, columns) / normal[0])[None])[1:]
+
+    def live(self) -> Bool[Array, " p"]:
+        return jnp.concatenate([jnp.ones(int(self.spans_constant), bool), self.basis.live()])
+
+    def noise(self, dtype: Any) -> Float[Array, " p"]:
+        noise = jnp.concatenate([jnp.zeros(1, dtype), self.basis.noise().astype(dtype)])
+        if self.spans_constant:
+            return noise
+        normal = abs(self._reflector(dtype))
+        return (noise + normal * matmul(normal, noise + 1) / normal[0])[1:]
+
+    def to_textbook(self, coef: Float[Array, " p"]) -> Float[Array, " p"]:
+        if self.spline is not None:
+            coef = jnp.concatenate([coef[:1], jnp.where(self.spline.live(), coef[1:] - coef[0], 0)])
+        elif not self.spans_constant:
+            normal = self._reflector(coef.dtype)
+            coef = jnp.concatenate([jnp.zeros_like(coef[:1]), coef]) - normal * matmul(normal[1:], coef) / normal[0]
+        coef = self.basis.to_textbook(coef)
+        constant, rest = coef[0], coef[1:]
+        if full := self._full_factor:
+            rest = rest.at[full[0] : full[0] + full[1].size].add(constant)
+        return self._with_constant(rest, constant)
+
+    def _reflector(self, dtype: Any) -> Float[Array, " m+1"]:
+        """The Householder vector v for which all columns of I − vvᵀ/v₀ but the first have no textbook constant."""
+        constant = jax.grad(lambda coef: self.basis.to_textbook(coef)[0])(jnp.zeros(self.basis.size + 1, dtype))
+        constant = constant / abs(constant).max()
+        return (constant / jnp.sqrt((constant**2).sum())).at[0].add(1)
+
+    def positions_in(self, padded: "Model") -> np.ndarray:
+        """Where this model's working columns lie among those of its padded form."""
+        positions = self.basis.positions_in(padded.basis)
+        return np.concatenate([[0], positions + 1]) if self.spans_constant else positions

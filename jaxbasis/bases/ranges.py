@@ -1,0 +1,42 @@
+"""The range of one dataset's variable, which may have gaps, be constant or be empty."""
+
+import functools
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.core.arrays import eps
+
+# Values closer than this many eps of their size differ by rounding alone, as 0.3 and 0.1 + 0.2 do.
+ROUNDING = 8
+
+
+def finite_range(x: Float[Array, " n"]) -> tuple[Array, Array]:
+    """The least and greatest finite values, or (0, 0) if there are none."""
+    finite = jnp.isfinite(x)
+    low, high = jnp.where(finite, x, jnp.inf).min(), jnp.where(finite, x, -jnp.inf).max()
+    return jnp.where(low <= high, low, 0), jnp.where(low <= high, high, 0)
+
+
+def is_point(low: Array, high: Array) -> Array:
+    return high - low <= ROUNDING * eps(low) * jnp.maximum(abs(low), abs(high))
+
+
+def extent(low: Array, high: Array) -> Array:
+    """A positive length to measure x by: the range, or for constant x its size."""
+    return jnp.where(is_point(low, high), jnp.where(low == 0, 1, abs(low)), high - low)
+
+
+def without_gaps(x: Sequence[Array], *, snap: bool = False) -> tuple[list[Array], Bool[Array, " n"]]:
+    """Variables with harmless values where they were not finite, and the rows in which all were.
+
+    With `snap`, a variable that is constant but for rounding becomes constant.
+    """
+    filled = []
+    for variable in x:
+        low, high = finite_range(lax.stop_gradient(variable))
+        keep = jnp.isfinite(variable) & ~is_point(low, high) if snap else jnp.isfinite(variable)
+        filled.append(jnp.where(keep, variable, low))
+    return filled, functools.reduce(jnp.logical_and, map(jnp.isfinite, x))

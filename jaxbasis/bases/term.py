@@ -1,0 +1,170 @@
+"""One term of a basis: a function of one observation. A new family of basis functions subclasses `Term`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxbasis.bases.basis import Basis, Variables
+from jaxbasis.core.arrays import namespace
+from jaxbasis.host.values import Column
+
+
+class Term(Basis):
+    """A subclass must give `size`, `names` and `row`. Every other method has a default."""
+
+    cols: tuple[Column, ...] = eqx.field(static=True)
+    origin: tuple[Any, ...] | None
+    """Set in float32 only: per variable, what was subtracted from x and from the term's own locations."""
+
+    array_axes: ClassVar[dict[str, int]] = {}
+    """For each field that holds arrays, how many last axes belong to one dataset."""
+    categorical: ClassVar[bool] = False
+    """Whether the term reads labels, not numbers."""
+    takes_origin: ClassVar[bool] = False
+    """Whether the term implements `moved`, and adds `offset` back where it needs the true x."""
+
+    @abstractmethod
+    def row(self, *x: Float[Array, ""]) -> Float[Array, " m"]:
+        """The textbook columns at one observation."""
+
+    def working_row(self, *x: Float[Array, ""]) -> Float[Array, " m"]:
+        return self.row(*x)
+
+    def to_textbook(self, coef: Array) -> Array:
+        return coef
+
+    def live(self) -> Array:
+        return jnp.ones(self.size, bool)
+
+    def noise(self) -> Array:
+        return jnp.zeros(self.size)
+
+    def valid(self) -> Bool[Array, ""]:
+        return jnp.asarray(True)
+
+    # Binding
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether `row` has all that it needs."""
+        return True
+
+    def digest(self, *x: Float[Array, " n"]) -> Any:
+        """What `fill` needs to know of x, which has NaN where it is missing."""
+        return x
+
+    def fill(self, digest: Any) -> Self:
+        """This term with what was left to the data filled in."""
+        return self
+
+    # Reading users' data
+
+    def encode(self, *values: Any) -> tuple[Self, list[Any]]:
+        """For a categorical term: the term with its levels settled, and its variables as codes."""
+        return self, list(values)
+
+    @staticmethod
+    def describe(col: Column) -> str:
+        return "x" if col is None else f"x[{col!r}]" if isinstance(col, str) else f"x[..., {col}]"
+
+    @property
+    def labels(self) -> list[str]:
+        """The variables' names, as the columns' names spell them."""
+        return ["x" if col is None else col if isinstance(col, str) else f"x{col}" for col in self.cols]
+
+    def core_axes(self) -> dict[str, Any]:
+        return self.array_axes
+
+    def map_arrays(self, function: Callable[[str, Any, int], Any]) -> Self:
+        """Apply `function(field, array, axes)`, where the last `axes` of the array belong to one dataset."""
+        changes = {}
+        for field, axes in (self.core_axes() | {"origin": 0}).items():
+            if (value := getattr(self, field)) is not None:
+                arrays, structure = jax.tree.flatten(value)
+                each = axes if isinstance(axes, tuple) else [axes] * len(arrays)
+                changes[field] = structure.unflatten([function(field, *pair) for pair in zip(arrays, each, strict=True)])
+        return self._replace(**changes)
+
+    # Large x in float32
+
+    def moved(self, by: Sequence[Any]) -> Self:
+        """This term with an amount per variable added to its locations."""
+        return self
+
+    def offset(self, variable: int = 0) -> Any:
+        return 0 if self.origin is None else self.origin[variable]
+
+    def with_origin(self, origin: Sequence[Any]) -> Self:
+        return self.moved([-each for each in origin])._replace(origin=tuple(origin))
+
+    def without_origin(self) -> Self:
+        if self.origin is None:
+            return self
+        by = [each.astype(float) if isinstance(each, np.ndarray) else each for each in self.origin]
+        return self.moved(by)._replace(origin=None)
+
+    # Candidates of one family are padded to one size and stacked, so that they compile once.
+
+    @property
+    def capacity(self) -> int:
+        return 0
+
+    def trimmed(self, capacity: int) -> Self:
+        """This term with exactly `capacity` knots, centres or powers: arrays are cut, or padded with NaN."""
+        return self
+
+    def padded(self, capacity: int) -> Self:
+        """The same functions in a term of that capacity. Its field `used`, if any, counts those that are real."""
+        term = self.trimmed(capacity)
+        return term._replace(used=np.array(self.capacity, np.int32)) if hasattr(self, "used") else term
+
+    def positions_in(self, padded: Any) -> np.ndarray:
+        return np.arange(self.size)
+
+    # The term as a basis
+
+    @property
+    def terms(self) -> tuple["Term", ...]:
+        return (self,)
+
+    def map_terms(self, function: Callable[[Any], Any]) -> Self:
+        return function(self)
+
+    def located_terms(self) -> Iterator[tuple[int, "Term"]]:
+        yield 0, self
+
+    def columns(self, x: Variables) -> Array:
+        return jax.vmap(self.row, out_axes=1)(*x)
+
+    def working_columns(self, x: Variables) -> Array:
+        return jax.vmap(self.working_row, out_axes=1)(*x)
+
+    def settings(self) -> dict[str, Any]:
+        """The keyword arguments that `repr` shows."""
+        return {}
+
+    def __repr__(self) -> str:
+        read = [] if self.cols == (None,) else [repr(self.cols[0] if len(self.cols) == 1 else list(self.cols))]
+        return f"{type(self).__name__}({', '.join(read + [f'{k}={v!r}' for k, v in self.settings().items()])})"
+
+
+def resize(array: Any, length: int, axis: int = -1) -> Any:
+    """`array` cut to `length` along `axis`, or padded to it with NaN."""
+    if array is None:
+        return None
+    xp = namespace(array)
+    array = xp.moveaxis(array, axis, -1)[..., :length]
+    padding = xp.full((*array.shape[:-1], length - array.shape[-1]), np.nan, array.dtype)
+    return xp.moveaxis(xp.concatenate([array, padding], axis=-1), -1, axis)
+
+
+def in_use(used: Any, capacity: int) -> Bool[Array, " capacity"]:
+    """Which of `capacity` places are among the first `used`: all of them if that is None."""
+    return jnp.arange(capacity) < (capacity if used is None else used)

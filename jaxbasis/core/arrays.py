@@ -1,0 +1,49 @@
+"""Array primitives with the guarantees that every kernel needs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Result = TypeVar("Result")
+
+# GPUs and TPUs round the factors of a float32 product to 10 or 7 bits unless each product asks otherwise.
+einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+def eps(array: Any) -> float:
+    return float(jnp.finfo(array.dtype).eps)
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array or tracer, else `numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def divide(numerator: Any, denominator: Any) -> Array:
+    """A quotient that is 0, with gradient 0, unless the denominator is positive."""
+    positive = denominator > 0
+    return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
+
+
+@jax.custom_batching.custom_vmap
+def _anywhere(flags: Array) -> Array:
+    return jnp.any(flags)
+
+
+@_anywhere.def_vmap
+def _anywhere_mapped(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
+    return _anywhere(flags), False
+
+
+def if_any(flags: Array, rare: Callable[[], Result], usual: Callable[[], Result]) -> Result:
+    """Run `rare` if any flag is set, else `usual`. `rare` must also be right where no flag is set.
+
+    Under `vmap` a plain `cond` runs both branches. This one looks across the mapped axis too, and runs one.
+    """
+    return lax.cond(_anywhere(flags), rare, usual)

@@ -1,0 +1,67 @@
+"""The base class of every jaxbasis pytree, and the data of a call."""
+
+from typing import Any, NamedTuple, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+Tree = TypeVar("Tree")
+
+
+class Module(eqx.Module):
+    """An Equinox module with plain bound methods, compared by identity.
+
+    Equinox turns a bound method into a pytree that hashes its arrays, so `jax.jit(fit.predict)` would fail.
+    """
+
+    __getattribute__ = object.__getattribute__
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
+
+    def _replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed, which skips the constructor's checks."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+
+class Data(NamedTuple):
+    """The arrays of a call that have observations on their last axis.
+
+    In a kernel each has two axes, and the first has length 1 where every dataset shares the array.
+    """
+
+    x: tuple[Any, ...]
+    y: Any = None
+    weights: Any = None
+
+
+def datasets(tree: Any) -> int:
+    """How many datasets a kernel's pytree covers: 1 if all of it is shared."""
+    return max((leaf.shape[0] for leaf in jax.tree.leaves(tree)), default=1)
+
+
+def per_dataset(function: Any, *args: Any) -> Any:
+    """Map a function of one dataset over a kernel's pytrees, computing what is shared only once."""
+    if datasets(args) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], args)))
+    leaves, structure = jax.tree.flatten(args)
+    axes = [None if leaf.shape[0] == 1 else 0 for leaf in leaves]
+    leaves = [leaf[0] if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
+    return jax.vmap(lambda *parts: function(*structure.unflatten(parts)), axes)(*leaves)
+
+
+def take_datasets(tree: Tree, index: Any) -> Tree:
+    """Some of the datasets of a kernel's pytree."""
+    return jax.tree.map(lambda leaf: leaf if leaf.shape[0] == 1 else leaf[index], tree)
+
+
+def spread(tree: Tree, count: int) -> Tree:
+    """A kernel's pytree with its shared leaves repeated for every dataset."""
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape[1:])), tree)
+
+
+def choose(mask: Any, where_true: Tree, where_false: Tree) -> Tree:
+    """`jnp.where` over the datasets of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), where_true, where_false)

@@ -1,0 +1,63 @@
+"""Which design suits a shape of work."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbasis.bases.model import Model
+from jaxbasis.core.pytree import datasets, per_dataset
+from jaxbasis.designs.dense import Dense
+from jaxbasis.designs.design import Columns, Design
+from jaxbasis.designs.moments import Moments, locate
+from jaxbasis.designs.shared import Shared
+
+# Forming the products of pairs of columns repays itself from about this many datasets on.
+_MANY_DATASETS = 8
+# The most numbers that those products may take up.
+_MOST_PRODUCTS = 2**24
+# One short dataset is fitted in no time by any route, and the dense one compiles fastest.
+_LONG_DATASET = 2048
+
+
+def design_for(model: Model, x: Sequence[Array], count: int) -> Design:
+    """The design of a bound model at finite `x`, for `count` datasets."""
+    n, own = x[0].shape[1], datasets((model, x)) > 1
+    if not own and count >= _MANY_DATASETS and n * model.size * model.bandwidth <= _MOST_PRODUCTS:
+        return dense_design(model, x, Shared)
+    if model.spline is not None and (own or n >= _LONG_DATASET):
+        return _moments_design(model, x)
+    return dense_design(model, x)
+
+
+def cost_of(model: Model, x: Sequence[Array]) -> int:
+    """About how many numbers `design_for`'s choice holds per observation of each dataset."""
+    if datasets((model, x)) == 1:
+        return 2
+    return 2 * model.size if model.spline is None else 3 * model.bandwidth
+
+
+def dense_design(model: Model, x: Sequence[Array], kind: type[Dense] = Dense) -> Dense:
+    def one(model: Model, x: Sequence[Array]) -> tuple[Array, Array]:
+        columns = model.working_columns(x)
+        broken = ~(jnp.isfinite(columns).all(0) & model.valid())
+        return jnp.where(broken[None], 0, columns), broken
+
+    columns, broken = per_dataset(one, model, x)
+    return kind(_info(model, x), broken, model.bandwidth, _constant(model), columns)
+
+
+def _moments_design(model: Model, x: Sequence[Array]) -> Moments:
+    assert model.spline is not None
+    piece, u, bernstein = per_dataset(locate, model.spline, x[0])
+    broken = per_dataset(lambda model: ~model.valid()[None], model)
+    table = bernstein[:1] if datasets(model) == 1 else bernstein
+    return Moments(_info(model, x), broken, model.bandwidth, _constant(model), piece, u, table, model.spline.natural)
+
+
+def _info(model: Model, x: Sequence[Array]) -> Columns:
+    return per_dataset(lambda model: Columns(model.live(), model.noise(x[0].dtype)), model)
+
+
+def _constant(model: Model) -> str | None:
+    return "first" if model.constant_first else "sum" if model.spans_constant else None

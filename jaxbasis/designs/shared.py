@@ -1,0 +1,18 @@
+"""One B for many datasets, each with its own gaps or weights."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbasis.core.arrays import einsum
+from jaxbasis.designs.dense import Dense
+from jaxbasis.designs.design import Band
+
+
+class Shared(Dense):
+    def gram(self, weights: Array) -> Band:
+        """Every dataset's Gram matrix from one product: of the weights with the products of pairs of columns."""
+        inside = np.add.outer(np.arange(self.size), np.arange(self.bandwidth)) < self.size
+        row, diagonal = np.nonzero(inside)
+        entries = einsum("en,bn->eb", self.columns[0, row] * self.columns[0, row + diagonal], weights)
+        return jnp.where(inside[:, :, None], entries[np.cumsum(inside).reshape(inside.shape) - 1], 0)

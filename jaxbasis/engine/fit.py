@@ -1,0 +1,29 @@
+"""Fitting one model to each dataset: bind it, build B, solve, assess."""
+
+from jax import Array
+
+from jaxbasis.bases.model import Model
+from jaxbasis.core.pytree import Data, datasets
+from jaxbasis.designs.choice import design_for
+from jaxbasis.engine import units
+from jaxbasis.engine.estimate import Estimate, Frame, Reported, assess, blank_unanswered
+from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.engine.textbook import is_deficient, report
+from jaxbasis.solvers.solve import solve
+from jaxbasis.solvers.solver import Solver
+
+
+def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[Reported, Array]:
+    """The fits, and which are settled. Without `fallback`, only those of full rank and good condition are."""
+    data, unit = units.in_own_units(data)
+    found, settled = estimate(model.bound(data), sample_of(data, model.basis.arity), solver, fallback)
+    found = Estimate(found.frame, units.restore_coef(found.coef, unit), units.restore_statistics(found.statistics, unit))
+    return report(found, full_rank=not fallback), settled if fallback else settled & ~is_deficient(found.frame)
+
+
+def estimate(model: Model, sample: Sample, solver: Solver, fallback: bool) -> tuple[Estimate, Array]:
+    design = design_for(model, sample.x, datasets((model, sample)))
+    solution = solve(design, sample.weights, sample.y, solver, fallback)
+    frame, invalid = Frame(model, solution.factor, solution.slack), sample.invalid_for(design)
+    statistics = assess(frame, design.info.live, sample, solution.squares, invalid, solution.converged)
+    return Estimate(frame, blank_unanswered(solution.coef, statistics), statistics), solution.settled | invalid

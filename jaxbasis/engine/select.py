@@ -1,0 +1,81 @@
+"""Scoring the stacked candidates of one family against each dataset, and keeping each dataset's best."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import namespace
+from jaxbasis.core.pytree import Data, choose, datasets, spread
+from jaxbasis.engine import units
+from jaxbasis.engine.estimate import Estimate, Frame
+from jaxbasis.engine.fit import estimate
+from jaxbasis.engine.sample import sample_of
+from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.solvers.solver import Solver
+
+
+class Winners(NamedTuple):
+    scores: Float[Array, "batch candidates"]
+    index: Int[Array, " batch"]
+    frames: Frame
+    """Its arrays start `(1, candidates)` where the batch shares every candidate's, or `(batch, 1)` for the winners'."""
+    coef: Float[Array, "batch p"]
+    statistics: Statistics
+
+    def with_own_frames(self) -> "Winners":
+        xp = namespace(self)
+
+        def winning(leaf: Any) -> Any:
+            return leaf if leaf.shape[1] == 1 else leaf[0, xp.asarray(self.index)][:, None]
+
+        return self._replace(frames=jax.tree.map(winning, self.frames))
+
+    def in_user_units(self, criterion: str, unit: Array | None) -> "Winners":
+        column = None if unit is None else unit[:, None]
+        return self._replace(
+            scores=units.restore_criterion(criterion, self.scores, self.statistics.n[:, None], column),
+            coef=units.restore_coef(self.coef, unit),
+            statistics=units.restore_statistics(self.statistics, unit),
+        )
+
+
+def candidate(models: Model, index: Any) -> Model:
+    """One of stacked candidates, whose arrays start `(batch, candidates)`. Either axis may be shared."""
+    return jax.tree.map(lambda leaf: leaf[:, 0 if leaf.shape[1] == 1 else index], models)
+
+
+def select_each(models: Model, data: Data, count: int, criterion: str, solver: Solver, fallback: bool) -> Any:
+    """The winners among `count` candidates, and which datasets are settled.
+
+    A scan fits one candidate at a time, so neither memory nor compile time grows with their number.
+    """
+    data, unit = units.in_own_units(data)
+    sample = sample_of(data, models.basis.arity)
+    digests = digests_of(candidate(models, 0).basis, data.x)
+    batch = datasets((models, data))
+
+    @jax.jit
+    @jax.checkpoint
+    def fit(index: Array) -> tuple[Estimate, Array]:
+        return spread(estimate(candidate(models, index).bound(data, digests), sample, solver, fallback), batch)
+
+    def step(state: tuple[Estimate, Array, Array], index: Array) -> tuple[tuple[Estimate, Array, Array], Array]:
+        leader, best, all_settled = state
+        found, settled = fit(index)
+        score, to_beat = getattr(found.statistics, criterion), getattr(leader.statistics, criterion)
+        # Among candidates that all fail, the mildest failure says most about the dataset.
+        milder = (score == to_beat) & jnp.isinf(score) & (found.statistics.status < leader.statistics.status)
+        wins = (index == 0) | (score < to_beat) | milder
+        return (choose(wins, found, leader), jnp.where(wins, index, best), all_settled & settled), score
+
+    indices = jnp.arange(count, dtype=jnp.int32)
+    nobody = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), fit.eval_shape(indices[0])[0])
+    (leader, best, settled), scores = lax.scan(step, (nobody, np.zeros(batch, np.int32), np.ones(batch, bool)), indices)
+    frames = jax.tree.map(lambda leaf: leaf[:, None], leader.frame)
+    return Winners(scores.T, best, frames, leader.coef, leader.statistics).in_user_units(criterion, unit), settled

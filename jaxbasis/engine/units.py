@@ -1,0 +1,45 @@
+"""Fitting float32 data in units of its own size: the square of a y of 1e-20 or 1e20 is out of float32's range."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxbasis.core.pytree import Data
+from jaxbasis.likelihood.gaussian import Statistics
+
+# Sizes are rounded to a power of this, so ordinary data keeps the unit 1 and dividing by a unit is exact.
+_STEP = 16
+
+
+def in_own_units(data: Data) -> tuple[Data, Float[Array, " batch"] | None]:
+    """Data whose weighted y is of a moderate size, and each dataset's unit. The unit is None in float64."""
+    if data.y.dtype == jnp.float64:
+        return data, None
+    sizes = lax.stop_gradient(abs(data.y) if data.weights is None else abs(data.y) * jnp.sqrt(data.weights))
+    largest = jnp.where(jnp.isfinite(sizes), sizes, 0).max(1)
+    steps = jnp.clip(jnp.frexp(largest)[1], -112, 112) // _STEP
+    unit = jnp.asarray([2.0 ** (_STEP * k) for k in range(-7, 8)], data.y.dtype)[steps + 7]
+    return data._replace(y=data.y / unit[:, None]), unit
+
+
+def restore_coef(coef: Array, unit: Array | None) -> Array:
+    return coef if unit is None else coef * unit[:, None]
+
+
+def restore_criterion(name: str, values: Array, n: Array, unit: Array | None) -> Array:
+    if unit is None:
+        return values
+    return values * unit * unit if name == "gcv" else values + 2 * n.astype(unit.dtype) * jnp.log2(unit) * math.log(2)
+
+
+def restore_statistics(found: Statistics, unit: Array | None) -> Statistics:
+    if unit is None:
+        return found
+    changed: dict[str, Any] = {
+        name: restore_criterion(name, getattr(found, name), found.n, unit) for name in ("aic", "aicc", "bic", "gcv")
+    }
+    loglik = restore_criterion("loglik", -2 * found.loglik, found.n, unit) / -2
+    return found._replace(rss=found.rss * unit * unit, loglik=loglik, **changed)

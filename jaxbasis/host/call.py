@@ -1,0 +1,99 @@
+"""One public call's way between the user's batch and a kernel's flat list of datasets."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbasis.core.pytree import Data, Tree, datasets
+from jaxbasis.host import sources
+from jaxbasis.host.chunks import map_chunks
+from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.shapes import Shape, with_axes
+from jaxbasis.host.sizes import padded_length
+from jaxbasis.host.traced import map_traced
+from jaxbasis.host.values import is_sparse
+
+
+@dataclass(frozen=True)
+class Call:
+    batch: Shape
+    n: int
+    dtype: np.dtype
+    traced: bool
+    """Whether an input is a JAX array, which makes the call a pure function."""
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def length(self) -> int:
+        """How many observations kernels see."""
+        return max(self.n, 1) if self.traced else padded_length(self.n, self.count)
+
+    def flatten(self, tree: Tree) -> Tree:
+        """For a kernel, a pytree whose leaves each start with an axis per batch axis."""
+        return jax.tree.map(self._flatten, tree)
+
+    def flatten_data(self, array: Any) -> Any:
+        """For a kernel, an array with observations on its last axis."""
+        if not is_sparse(array):
+            array = with_axes(array, len(self.batch) + 1)
+        if not self.traced:
+            return sources.flatten(array, self.batch)
+        if is_sparse(array):
+            array = with_axes(array.toarray(), len(self.batch) + 1)
+        array = self._flatten(array.astype(self.dtype))
+        return array if array.shape[1] else jnp.full((len(array), 1), jnp.nan, self.dtype)
+
+    def _flatten(self, leaf: Any) -> Any:
+        if not self.traced:
+            return sources.flatten(leaf, self.batch)
+        # Casting makes a new array. JAX caches a captured NumPy array's float32 form, and would reuse it for float64.
+        leaf = leaf.astype(self.dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf.dtype)
+        own, core = leaf.shape[: len(self.batch)], leaf.shape[len(self.batch) :]
+        if math.prod(own) == 1:
+            return leaf.reshape(1, *core)
+        return jnp.broadcast_to(leaf, self.batch + core).reshape(self.count, *core)
+
+    def restore(self, tree: Tree) -> Tree:
+        """The inverse of `flatten`. What is shared gets batch axes of length 1."""
+        shared = (1,) * len(self.batch)
+        return jax.tree.map(lambda a: a.reshape((shared if a.shape[0] == 1 else self.batch) + a.shape[1:]), tree)
+
+    def restore_points(self, values: Any, points: Shape) -> Any:
+        """A kernel's values at each point, without padding, in the shape of the batch and the points."""
+        values = self.restore(values[:, : points[0]] if points else values[:, 0])
+        return values if self.traced else values[()]
+
+    def map(self, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
+        """Run a kernel that holds about `cost` numbers per observation over every dataset."""
+        if self.traced:
+            return map_traced(kernel, parameters, data, self.length * cost * self.dtype.itemsize)
+        return map_chunks(kernel, parameters, data, self.dtype, self.length, cost)
+
+    def redo(self, result: Tree, settled: Any, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
+        """On the host, replace what is not `settled` by the work of another kernel that returns (result, settled).
+
+        The slower kernel is thus compiled only when some dataset needs it, and runs only on those that do.
+        """
+        if self.traced or settled.all():
+            return result, settled
+        if not settled.any():
+            return self.map(kernel, parameters, data, cost=cost)
+        count, which = datasets((parameters, data)), np.flatnonzero(~settled)
+
+        def patch(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            if len(old) == 1:
+                if np.array_equal(np.broadcast_to(old, new.shape), new, equal_nan=True):
+                    return old
+                old = np.repeat(old, count, axis=0)
+            old[which] = new
+            return old
+
+        again = map_chunks(kernel, parameters, data, self.dtype, self.length, cost, which)
+        return jax.tree.map(patch, (result, settled), again)

@@ -1,0 +1,147 @@
+"""The map of a kernel over host data, in chunks of bounded memory."""
+
+import itertools
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbasis.core.pytree import Data, datasets
+from jaxbasis.host.kernel import Kernel, compiled
+from jaxbasis.host.precision import default_device
+from jaxbasis.host.progress import progress_bar
+from jaxbasis.host.sizes import chunk_length
+
+# JAX takes a NumPy array without copying it only if it starts on such a boundary.
+_ALIGNMENT = 64
+# Past this many threads, the Python between chunks, which holds the GIL, sets the pace.
+_MAX_WORKERS = 8
+
+
+def map_chunks(
+    kernel: Kernel, parameters: Any, data: Data, dtype: np.dtype, length: int, cost: int, only: Any = None
+) -> Any:
+    """Run `kernel` over all datasets, or `only` those of an index array, and gather its results in NumPy arrays.
+
+    The kernel sees observations padded to `length`, and holds about `cost` numbers for each.
+    """
+    total = datasets((parameters, data))
+    count = total if only is None else len(only)
+    device = default_device()
+    size = 1 if total == 1 else chunk_length(count, length * cost * dtype.itemsize, device.platform)
+    with _settings(dtype, device):
+        stage = _Stage(parameters, data, dtype, size, length)
+
+        def run(buffers: list[Any], start: int) -> Any:
+            chunk = slice(start, start + size) if only is None else only[start : start + size]
+            return compiled(kernel, *stage.fill(buffers, chunk))
+
+        if total == 1:
+            return jax.tree.map(np.array, run(stage.shared, 0))
+        if count > size:
+            stage.place_shared()
+        buffers = stage.buffers()
+        first, structure = jax.tree.flatten(run(buffers, 0))
+        results = [np.array(leaf) if len(leaf) == 1 else np.empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in first]
+
+        def store(leaves: list[Any], start: int) -> int:
+            stored = min(size, count - start)
+            for result, leaf in zip(results, leaves, strict=True):
+                if leaf.shape[0] > 1:
+                    result[start : start + stored] = np.asarray(leaf)[:stored]
+            return stored
+
+        store(first, 0)
+        if count > size:
+            starts = itertools.count(size, size)
+
+            def work(stop: threading.Event, advance: Callable[[int], Any]) -> None:
+                own = stage.buffers()
+                with _settings(dtype, device):
+                    while not stop.is_set() and (start := next(starts)) < count:
+                        # Storing waits for the kernel, after which its buffers may be filled again.
+                        advance(store(jax.tree.leaves(run(own, start)), start))
+
+            with progress_bar(count, size) as advance:
+                _in_threads(work, advance, math.ceil(count / size) - 1)
+    return structure.unflatten(results)
+
+
+@contextmanager
+def _settings(dtype: np.dtype, device: Any) -> Iterator[None]:
+    """For this thread only: the call's precision and device, outside any `jit` or `scan` that is being traced."""
+    with jax.enable_x64(dtype == np.float64), jax.default_device(device), jax.core.eval_context():
+        yield
+
+
+def _in_threads(work: Callable[..., None], advance: Callable[[int], Any], chunks: int) -> None:
+    """Share `work` between this thread and a few more, so that one copies while another computes."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    helpers = min(max(cores, 2), _MAX_WORKERS, chunks) - 1
+    stop = threading.Event()
+
+    def work_then_stop() -> None:
+        try:
+            work(stop, advance)
+        finally:
+            stop.set()
+
+    with ThreadPoolExecutor(max(helpers, 1)) as pool:
+        others = [pool.submit(work_then_stop) for _ in range(helpers)]
+        work_then_stop()
+        for other in others:
+            other.result()
+
+
+class _Stage:
+    """Copies chunks of the inputs into arrays of the kernel's shapes and dtype.
+
+    Added observations have NaN in x, which leaves them out, and 0 elsewhere. Added datasets repeat the last one.
+    """
+
+    def __init__(self, parameters: Any, data: Data, dtype: np.dtype, size: int, length: int) -> None:
+        self.sources, self.structure = jax.tree.flatten((parameters, data))
+        fixed = len(self.sources) - len(jax.tree.leaves(data))
+        self.layouts = []
+        self.shared: list[Any] = []
+        for position, source in enumerate(self.sources):
+            rows = size if source.shape[0] > 1 else 1
+            if position < fixed:
+                layout = (rows, *source.shape[1:]), dtype if source.dtype.kind == "f" else source.dtype, 0
+            else:
+                layout = (rows, length), dtype, np.nan if position < fixed + len(data.x) else 0
+            self.layouts.append(layout)
+            self.shared.append(_copy(source[:], np.full(layout[0], layout[2], layout[1])) if rows == 1 else None)
+
+    def place_shared(self) -> None:
+        self.shared = jax.device_put(self.shared)
+
+    def buffers(self) -> list[Any]:
+        return [_aligned(*layout) if held is None else held for held, layout in zip(self.shared, self.layouts, strict=True)]
+
+    def fill(self, buffers: list[Any], chunk: Any) -> Any:
+        for source, held, buffer in zip(self.sources, self.shared, buffers, strict=True):
+            if held is None:
+                _copy(source[chunk], buffer)
+        return self.structure.unflatten(buffers)
+
+
+def _copy(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+    buffer[tuple(map(slice, values.shape))] = values
+    if len(values) < len(buffer):
+        buffer[len(values) :] = buffer[len(values) - 1]
+    return buffer
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype, fill: float) -> np.ndarray:
+    nbytes = math.prod(shape) * dtype.itemsize
+    raw = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    buffer = raw[-raw.ctypes.data % _ALIGNMENT :][:nbytes].view(dtype).reshape(shape)
+    buffer.fill(fill)
+    return buffer

@@ -1,0 +1,33 @@
+"""The few shapes to which work is rounded, since each new shape is compiled afresh."""
+
+# On a CPU a chunk should stay in cache. An accelerator needs far more work than that to be kept busy.
+CPU_CHUNK_BYTES = 2**22
+ACCELERATOR_CHUNK_BYTES = 2**29
+
+_SHORTEST = 128
+_FEWEST = 8
+# Below this many numbers a call costs mostly its dispatch, so doubling the work is free.
+_SMALL_WORK = 2**15
+# From this many datasets on, padding would cost more, call after call, than compiling costs once.
+_LARGE_BATCH = 1024
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def padded_length(n: int, count: int) -> int:
+    """How many observations the kernel sees when each of `count` datasets has `n`."""
+    if count >= _LARGE_BATCH:
+        return max(n, 1)
+    if n * count <= _SMALL_WORK:
+        return max(_power_of_two(n), _SHORTEST)
+    step = max(_power_of_two(n) // 8, 1)
+    return -(-n // step) * step
+
+
+def chunk_length(count: int, bytes_each: int, platform: str) -> int:
+    """How many datasets go in a chunk: at least 2, which tells their arrays from shared ones."""
+    budget = CPU_CHUNK_BYTES if platform == "cpu" else ACCELERATOR_CHUNK_BYTES
+    fitting = _power_of_two(budget // bytes_each + 1) // 2
+    return max(min(fitting, max(_power_of_two(count), _FEWEST)), 2)

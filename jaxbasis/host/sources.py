@@ -1,0 +1,39 @@
+"""Host arrays as flat lists of datasets, read a chunk at a time so that none is ever copied whole."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxbasis.host.shapes import Shape
+from jaxbasis.host.values import is_sparse
+
+
+class Gathered:
+    """The datasets of an array that is sparse, or whose dataset axes do not flatten to a view."""
+
+    def __init__(self, array: Any, batch: Shape) -> None:
+        self.array = array.tocsr() if is_sparse(array) else array
+        self.batch = batch
+        self.dtype = array.dtype
+        self.shape = (math.prod(batch), *(array.shape[-1:] if is_sparse(array) else array.shape[len(batch) :]))
+
+    def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
+        flat = np.arange(*chunk.indices(self.shape[0])) if isinstance(chunk, slice) else chunk
+        index = np.unravel_index(flat, self.batch)
+        if is_sparse(self.array):
+            return self.array[index[-1]].toarray()
+        return np.broadcast_to(self.array, self.batch + self.shape[1:])[index]
+
+
+def flatten(array: Any, batch: Shape) -> Any:
+    """An array with an axis per batch axis, as one with a single axis of datasets, of length 1 if it is shared."""
+    if is_sparse(array):
+        return Gathered(array, batch)
+    own, core = array.shape[: len(batch)], array.shape[len(batch) :]
+    if math.prod(own) == 1:
+        return array.reshape(1, *core)
+    try:
+        return array.reshape(math.prod(batch), *core, copy=False)
+    except ValueError:
+        return Gathered(array, batch)

@@ -1,0 +1,1 @@
+"""From a sum of squares to a likelihood, criteria and a status."""

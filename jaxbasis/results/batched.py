@@ -1,0 +1,96 @@
+"""What `Fit` and `Selection` have in common: a batch shape, indexing, and statistics per dataset."""
+
+from abc import abstractmethod
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxbasis.core.arrays import namespace
+from jaxbasis.core.pytree import Module
+from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.status import Status
+
+
+class Batched(Module):
+    """A pytree whose arrays all start with an axis per batch axis, of length 1 where the datasets share them."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The batch shape: `()` for one dataset."""
+
+    @property
+    @abstractmethod
+    def _statistics(self) -> Statistics: ...
+
+    def _each(self, array: Any) -> Any:
+        """An array as users see it: with the whole batch shape, and on the host a scalar if it has no axes."""
+        shape = self.shape + array.shape[len(self.shape) :]
+        if array.shape != shape:
+            array = namespace(array).broadcast_to(array, shape)
+        return array if isinstance(array, jax.Array) else array[()]
+
+    def __getitem__(self, index: Any) -> Self:
+        """The result for some of the datasets, indexed as an array of the batch shape would be."""
+        index = index if isinstance(index, tuple) else (index,)
+        traced = any(isinstance(each, jax.core.Tracer) for each in index)
+        xp, axes = namespace(self, index if traced else ()), len(self.shape)
+        # JAX would clamp an index that is out of range. NumPy raises.
+        kept = (xp if traced else np).broadcast_to(False, self.shape)[index].ndim
+        index = tuple(np.asarray(each) if isinstance(each, list) else each for each in index)
+
+        def pick(leaf: Any) -> Any:
+            core = leaf.shape[axes:]
+            if leaf.shape[:axes] == (1,) * axes != self.shape:
+                return leaf.reshape((1,) * kept + core)
+            return xp.array(xp.broadcast_to(leaf, self.shape + core)[index + (slice(None),) * len(core)])
+
+        return jax.tree.map(pick, self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"This {type(self).__name__} is of one dataset, and has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def n(self) -> Int[Any, "*batch"]:
+        """The number of rows used: those that are complete and have a weight above 0."""
+        return self._each(self._statistics.n)
+
+    @property
+    def edf(self) -> Float[Any, "*batch"]:
+        """The effective degrees of freedom of the curve."""
+        return self._each(self._statistics.edf)
+
+    @property
+    def status(self) -> Int[Any, "*batch"]:
+        """A `Status` for each dataset."""
+        return self._each(self._statistics.status)
+
+    @property
+    def rss(self) -> Float[Any, "*batch"]:
+        """The weighted residual sum of squares."""
+        return self._each(self._statistics.rss)
+
+    @property
+    def aic(self) -> Float[Any, "*batch"]:
+        """−2 loglik + 2k, where k = edf + 1 counts σ² too, as in R."""
+        return self._each(self._statistics.aic)
+
+    def _outcome(self) -> str:
+        """How the fits turned out, in a few words however many there are."""
+        if isinstance(self.status, jax.core.Tracer):
+            return f"shape={self.shape}, traced"
+        if not self.shape:
+            return f"n={self.n}, edf={self.edf:.4g}, aic={self.aic:.6g}, {Status(int(self.status)).name}"
+        return f"shape={self.shape}, {count_statuses(self.status)}"
+
+
+def count_statuses(status: Any) -> str:
+    counts = np.bincount(np.ravel(status))
+    return ", ".join(f"{count:,} {Status(code).name}" for code, count in enumerate(counts) if count)

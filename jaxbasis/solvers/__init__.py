@@ -1,0 +1,1 @@
+"""ω: the solvers, and `solve`, which owns their derivative."""

@@ -1,0 +1,97 @@
+"""Least squares by the normal equations, ω = (BᵀWB)⁻¹BᵀWy, checked and mended where they lose digits."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxbasis.core.arrays import divide, eps, if_any
+from jaxbasis.core.pytree import choose, take_datasets
+from jaxbasis.designs.design import Band, Design
+from jaxbasis.likelihood.gaussian import Squares
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.qr import QR
+from jaxbasis.solvers.solver import Solution, Solver, has_cancelled, rounding_floor, squares_of
+
+# Up to this growth of rounding errors, float64 coefficients have 13 digits without refinement.
+_HARMLESS_GROWTH = 1e3
+# QR takes the doubtful datasets in blocks whose columns hold about this many numbers.
+_FALLBACK_BLOCK = 2**18
+
+
+@dataclass(frozen=True)
+class Cholesky(Solver):
+    """The default solver. It refines its answer where digits were lost, and gives near-collinear datasets to `QR`."""
+
+    def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
+        gram, right = design.normal(weights, y)
+        total_weight, weighted_sum = _constant_sums(design, gram, right, weights, y)
+        factor, growth = factorise(gram, rounding_floor(design, total_weight).T)
+        projected = triangular.forward(factor, right)
+        coef = triangular.backward(factor, projected)
+        total = (weights * y**2).sum(1)
+        squares = Squares(total - (projected**2).sum(0), total - divide(weighted_sum**2, total_weight), total)
+        # Past this growth one step of refinement no longer restores every digit.
+        settled = growth < eps(y) ** -0.5
+
+        def refined() -> tuple[Array, Squares]:
+            better = coef + triangular.solve_gram(factor, design.rmatvec(weights * (y - design.matvec(coef))))
+            return better.T, squares_of(design, weights, y, better)
+
+        if len(y) == 1 or y.dtype == jnp.float32:
+            answer = refined()
+        else:
+            size = total + (coef**2 * gram[:, 0]).sum(0)
+            rough = settled & ((growth > _HARMLESS_GROWTH) | has_cancelled(squares.rss, size, y.shape[1]))
+            answer = if_any(rough, lambda: choose(rough, refined(), (coef.T, squares)), lambda: (coef.T, squares))
+        solution = Solution(*answer, jnp.moveaxis(factor, -1, 0), jnp.zeros_like(total), settled, jnp.ones_like(settled))
+        return _settle(solution, design, weights, y) if fallback else solution
+
+
+def factorise(gram: Band, floor: Float[Array, "p batch"]) -> tuple[Band, Float[Array, " batch"]]:
+    """R with RᵀR = `gram`, and by how much a solve with it magnifies rounding errors.
+
+    Pivots alone can hide ill conditioning. So, as in LINPACK, Rᵀt = ±√diag(gram) is solved on the way with the signs
+    that make t grow, and the growth is the largest t². It is inf where a pivot fell under `floor`. A column that is
+    exactly zero is dropped at no risk.
+    """
+
+    def step(state: tuple[Array, Array, Array], column: tuple[Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
+        (taken, owed, growth), (entries, least) = state, column
+        left = entries - taken[0]
+        sound = left[0] > (2 * least) ** 2
+        root = jnp.sqrt(jnp.where(sound, left[0], 1))
+        row = jnp.where(sound[None], left / root[None], 0)
+        t = jnp.where(owed[0] > 0, -1, 1) * (jnp.sqrt(entries[0]) + abs(owed[0])) / root
+        growth = jnp.where(sound, jnp.maximum(growth, t**2), jnp.where(entries[0] == 0, growth, jnp.inf))
+        taken = jnp.pad(taken[1:, 1:] + row[1:, None] * row[None, 1:], [(0, 1), (0, 1), (0, 0)])
+        return (taken, triangular.advance(owed + row * jnp.where(sound, t, 0)[None]), growth), row
+
+    _, width, count = gram.shape
+    start = tuple(jnp.zeros((*shape, count), gram.dtype) for shape in [(width, width), (width,), ()])
+    (_, _, growth), factor = lax.scan(step, start, (gram, floor))
+    return factor, growth
+
+
+def _constant_sums(design: Design, gram: Band, right: Array, weights: Array, y: Array) -> tuple[Array, Array]:
+    """Σw and Σwy, read off the normal equations where they hold them."""
+    if design.constant == "first":
+        return gram[0, 0], right[0]
+    if design.constant == "sum":
+        return 2 * gram.sum((0, 1)) - gram[:, 0].sum(0), right.sum(0)
+    return weights.sum(1), (weights * y).sum(1)
+
+
+def _settle(solution: Solution, design: Design, weights: Array, y: Array) -> Solution:
+    """Give the unsettled datasets to QR, a block at a time. With none, this costs nothing, under `vmap` too."""
+    count, n = y.shape
+    block = min(max(_FALLBACK_BLOCK // (n * design.size), 1), -(-count // 8))
+
+    def step(solution: Solution) -> Solution:
+        index = jnp.flatnonzero(~solution.settled, size=block, fill_value=solution.settled.argmin())
+        mended = QR().minimise(take_datasets(design, index), weights[index], y[index], fallback=False)
+        return jax.tree.map(lambda old, new: old.at[index].set(new), solution, mended)
+
+    return lax.while_loop(lambda solution: ~solution.settled.all(), step, solution)

@@ -1,0 +1,70 @@
+"""Least squares by orthogonalising the columns in order, which is where collinear ones are dropped."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxbasis.bases.ranges import ROUNDING
+from jaxbasis.core.arrays import divide, einsum, eps
+from jaxbasis.designs.design import Band, Design, to_band
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.solver import Solution, Solver, rounding_floor, squares_of
+
+# A column is dropped when less than this share of its centred norm is left. The first is R's.
+_COLLINEAR = {"float64": 1e-7, "float32": 1e-4}
+
+
+@dataclass(frozen=True)
+class QR(Solver):
+    """Least squares by QR. Slower than `Cholesky`, which calls on it wherever it is needed."""
+
+    def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
+        q, factor, slack = orthonormalise(design, weights)
+
+        def fit(values: Array) -> Array:
+            return triangular.backward(factor, (q * (jnp.sqrt(weights) * values)[:, None]).sum(2).T)
+
+        coef = fit(y)
+        coef += fit(y - design.matvec(coef))
+        done = jnp.ones(len(y), bool)
+        return Solution(coef.T, squares_of(design, weights, y, coef), jnp.moveaxis(factor, -1, 0), slack, done, done)
+
+
+def orthonormalise(design: Design, weights: Array) -> tuple[Float[Array, "batch p n"], Band, Float[Array, " batch"]]:
+    """Q and R with √W B = QR, where a dropped column of Q is 0, and the slack."""
+    dense, root = design.dense(), jnp.sqrt(weights)[:, None]
+    columns, total = dense * root, weights.sum(1)
+    norms = centred = _norm(columns)
+    if design.constant == "first":
+        means = divide((columns * root).sum(2), total[:, None]).at[:, 0].set(0)
+        centred = _norm(columns - means[:, :, None] * root)
+    floor = rounding_floor(design, total) + ROUNDING * eps(norms) * norms
+    least = jnp.where(design.info.live, jnp.maximum(_COLLINEAR[norms.dtype.name] * centred, floor), jnp.inf)
+    q, r = jax.vmap(_gram_schmidt, out_axes=(0, 2))(columns, least)
+    factor = to_band(r, design.bandwidth)
+    along_null = einsum("pkb,bpn->bkn", triangular.null_vectors(factor), jnp.where(root > 0, dense, 0))
+    return q, factor, abs(along_null).max((1, 2))
+
+
+def _norm(vectors: Array) -> Array:
+    return jnp.sqrt((vectors**2).sum(-1))
+
+
+def _gram_schmidt(columns: Float[Array, "p n"], least: Float[Array, " p"]) -> tuple[Array, Array]:
+    """Projecting twice leaves Q orthogonal to rounding error, as a Householder QR would."""
+
+    def step(q: Array, j: Array) -> tuple[Array, Array]:
+        left, parts = columns[j], jnp.zeros_like(least)
+        for _ in range(2):
+            part = einsum("pn,n->p", q, left)
+            left, parts = left - einsum("p,pn->n", part, q), parts + part
+        norm = _norm(left)
+        norm = jnp.where(norm > least[j], norm, 0)
+        q = lax.dynamic_update_index_in_dim(q, divide(left, norm), j, 0)
+        return q, jnp.where(jnp.arange(len(least)) == j, norm, parts)
+
+    q, r_transposed = lax.scan(step, jnp.zeros_like(columns), jnp.arange(len(columns)))
+    return q, r_transposed.T
