@@ -12,7 +12,9 @@ from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
 
-def fit(basis: Basis, x: Any, y: Any, *, weights: Any = None, intercept: bool = True, solver: Solver = Cholesky()) -> Fit:
+def fit(
+    basis: Basis, x: Any, y: Any, *, weights: Any = None, intercept: bool = True, solver: Solver = Cholesky()
+) -> Fit:
     """Fit y = Bω + ε by least squares, to one dataset or to a batch.
 
     Args:

@@ -35,10 +35,10 @@ def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
             return call.map(Kernel(projection.fit_shared_or_each, (solver,)), shared, data, cost=cost)[0]
         model = shared.projector.frame.model
         found = call.map(Kernel(projection.fit_shared), shared, data._replace(x=()), cost=1)
-        found = call.redo(*found, Kernel(fit_each, (solver, False)), model, data, cost=cost)
+        found = call.redo(found, Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost)
     else:
-        found = call.map(Kernel(fit_each, (solver, call.traced or not solver.closed_form)), model, data, cost=cost)
-    return call.redo(*found, Kernel(fit_each, (solver, True)), model, data, cost=2 * model.size)[0]
+        found = call.map(Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost)
+    return call.redo(found, Kernel(fit_each, (solver, True)), model, data, cost=2 * model.size)[0]
 
 
 def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterion: str, solver: Solver) -> Winners:
@@ -58,13 +58,20 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
         if call.traced:
             return call.map(Kernel(projection.select_shared_or_each, (criterion, solver)), shared, data, cost=wide)[0]
         models = shared.projectors.frame.model
-        winners, settled = call.map(Kernel(projection.select_shared, (criterion,)), shared, data._replace(x=()), cost=wide)
+        winners, settled = call.map(
+            Kernel(projection.select_shared, (criterion,)), shared, data._replace(x=()), cost=wide
+        )
         if settled.all():
             return winners
-        found = call.redo(winners.with_own_frames(), settled, each(False), models, data, cost=cost)
+        found = call.redo((winners.with_own_frames(), settled), each(_at_once(call, solver)), models, data, cost=cost)
     else:
-        found = call.map(each(call.traced or not solver.closed_form), models, data, cost=cost)
-    return call.redo(*found, each(True), models, data, cost=cost)[0]
+        found = call.map(each(_at_once(call, solver)), models, data, cost=cost)
+    return call.redo(found, each(True), models, data, cost=cost)[0]
+
+
+def _at_once(call: Call, solver: Solver) -> bool:
+    """Whether the first kernel is already the careful one."""
+    return call.traced or not solver.hasty
 
 
 def _can_share(call: Call, model: Any, data: Data, solver: Solver, candidates: int) -> bool:

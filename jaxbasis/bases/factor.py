@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.term import Term
+from jaxbasis.core.arrays import is_traced
 from jaxbasis.host.values import Column, as_array, is_missing
 
 
@@ -62,7 +63,7 @@ class Factor(Term):
     def encode(self, *values: Any) -> tuple[Self, list[Any]]:
         name = self.describe(self.cols[0])
         array = as_array(name, values[0])
-        if isinstance(array, jax.core.Tracer):
+        if is_traced(array):
             return self, [self._traced_codes(name, array)]
         labels, index = _distinct(np.asarray(array))
         present = [label for label in labels if label is not None]
@@ -93,8 +94,8 @@ def _plain(label: Any) -> Any:
     """A label as a Python value, or None if it is missing."""
     if is_missing(label):
         return None
-    if hasattr(label, "to_datetime64") or isinstance(label, np.datetime64):
-        return np.datetime64(label, "us").item()
+    if isinstance(label, np.datetime64):
+        return label.astype("datetime64[us]").item()
     return label.item() if isinstance(label, np.generic) else label
 
 

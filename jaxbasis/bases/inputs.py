@@ -118,7 +118,9 @@ def _read(bases: Sequence[Any], x: Any) -> tuple[list[Any], list["Term"], list[l
         if term.categorical:
             term, own = term.encode(*(columns[col] for col in term.cols))
         else:
-            numbers.update({col: as_numbers(term.describe(col), columns[col]) for col in term.cols if col not in numbers})
+            numbers.update(
+                {col: as_numbers(term.describe(col), columns[col]) for col in term.cols if col not in numbers}
+            )
             own = [numbers[col] for col in term.cols]
         terms.append(term)
         variables.append(own)
@@ -144,7 +146,9 @@ def _response(name: str, value: Any) -> Any:
 
 def _shift(terms: Sequence["Term"], variables: list[list[Any]], stacked: bool) -> list["Term"]:
     """Move x, in place in `variables`, and the terms with it, to where float32 can resolve it."""
-    arrays = {id(array): array for term, own in zip(terms, variables, strict=True) if term.takes_origin for array in own}
+    arrays = {
+        id(array): array for term, own in zip(terms, variables, strict=True) if term.takes_origin for array in own
+    }
     origins = {key: precision.origin_of(array) for key, array in arrays.items()}
     shifted = {key: precision.shifted(arrays[key], origin) for key, origin in origins.items() if origin.any()}
     moved = []

@@ -147,7 +147,7 @@ class Spline(Term):
         windows = jnp.stack([t[i : i + count] for i in range(2 * d + 2)])
         middle = (np.arange(2 * d + 1) == d).astype(t.dtype)
 
-        def blossom(window: Array, uppers: Array) -> Array:
+        def blossom(window: Array, uppers: Any) -> Array:
             # A Bernstein coefficient is the recurrence run with the piece's two ends in place of x.
             return _cox_de_boor(window, middle, [jnp.where(i < uppers, window[d + 1], window[d]) for i in range(d)])
 

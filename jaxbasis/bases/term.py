@@ -89,7 +89,9 @@ class Term(Basis):
             if (value := getattr(self, field)) is not None:
                 arrays, structure = jax.tree.flatten(value)
                 each = axes if isinstance(axes, tuple) else [axes] * len(arrays)
-                changes[field] = structure.unflatten([function(field, *pair) for pair in zip(arrays, each, strict=True)])
+                changes[field] = structure.unflatten(
+                    [function(field, *pair) for pair in zip(arrays, each, strict=True)]
+                )
         return self._replace(**changes)
 
     # Large x in float32

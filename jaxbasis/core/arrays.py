@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,8 +17,22 @@ einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
+def times_rows(values: Array, matrix: Array) -> Array:
+    """`matrix @ values.T`, for many rows of `values`. XLA repacks a product's right side, so they go on the left."""
+    return lax.optimization_barrier(matmul(values, matrix.T)).T
+
+
+def add_up(terms: Array) -> Array:
+    """The sum over the first axis. A short one is spelled out, which XLA fuses with its neighbours and vectorises."""
+    return sum(terms[1:], terms[0]) if 0 < len(terms) <= 6 else terms.sum(0)
+
+
 def eps(array: Any) -> float:
     return float(jnp.finfo(array.dtype).eps)
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
 def namespace(*trees: Any) -> Any:

@@ -34,7 +34,7 @@ def cost_of(model: Model, x: Sequence[Array]) -> int:
     """About how many numbers `design_for`'s choice holds per observation of each dataset."""
     if datasets((model, x)) == 1:
         return 2
-    return 2 * model.size if model.spline is None else 3 * model.bandwidth
+    return 2 * model.size if model.spline is None else 2 * model.bandwidth
 
 
 def dense_design(model: Model, x: Sequence[Array], kind: type[Dense] = Dense) -> Dense:

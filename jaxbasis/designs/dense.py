@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import einsum
+from jaxbasis.core.arrays import einsum, times_rows
 from jaxbasis.designs.design import Band, Design, to_band
 
 
@@ -18,8 +18,11 @@ class Dense(Design):
 
     def rmatvec(self, values: Array) -> Array:
         if len(self.columns) == 1:
-            return einsum("pn,bn->pb", self.columns[0], values)
+            return times_rows(values, self.columns[0])
         return (self.columns * values[:, None]).sum(2).T
+
+    def normal(self, weights: Array, y: Array) -> tuple[Band, Array]:
+        return self.gram(weights), self.rmatvec(weights * y)
 
     def gram(self, weights: Array) -> Band:
         weighted = self.columns * weights[:, None]

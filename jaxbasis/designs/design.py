@@ -44,12 +44,8 @@ class Design(Module):
         """Bᵀv."""
 
     @abstractmethod
-    def gram(self, weights: Float[Array, "batch n"]) -> Band:
-        """BᵀWB."""
-
-    def normal(self, weights: Array, y: Array) -> tuple[Band, Array]:
-        """Both sides of the normal equations: BᵀWB and BᵀWy."""
-        return self.gram(weights), self.rmatvec(weights * y)
+    def normal(self, weights: Float[Array, "batch n"], y: Float[Array, "batch n"]) -> tuple[Band, Array]:
+        """Both sides of the normal equations: the Gram matrix BᵀWB, and BᵀWy."""
 
     def dense(self) -> Float[Array, "batch p n"]:
         units = jnp.eye(self.size, dtype=self.info.noise.dtype)[:, :, None]

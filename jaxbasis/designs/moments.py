@@ -5,7 +5,10 @@ the points of a piece are all that BᵀWB and BᵀWy need. Unlike plain powers o
 negative, so nothing cancels and even a spline that barely touches the data keeps its digits.
 """
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,7 +18,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxbasis.bases.spline import Spline
-from jaxbasis.core.arrays import divide
+from jaxbasis.core.arrays import add_up, divide
 from jaxbasis.designs.design import Band, Design
 
 # A running float32 sum of a million terms is 1% off, so longer datasets are summed in blocks of this many points.
@@ -33,7 +36,7 @@ def locate(spline: Spline, x: Float[Array, " n"]) -> tuple[Array, Array, Array]:
     for step in reversed(range(steps)):
         piece = jnp.where(x >= _at(starts, piece + (1 << step)), piece + (1 << step), piece)
     start = _at(edges, piece)
-    return piece, divide(x - start, _at(edges, piece + 1) - start), bernstein
+    return piece, divide(jnp.where(jnp.isnan(x), 0, x - start), _at(edges, piece + 1) - start), bernstein
 
 
 def _at(table: Array, index: Array) -> Array:
@@ -57,61 +60,57 @@ class Moments(Design):
         binomials = np.array([math.comb(self._degree, a) for a in range(self._degree + 1)], self.u.dtype)
         return jnp.moveaxis(self.bernstein, 0, -1) * binomials.reshape(1, -1, 1, 1)
 
-    def _monomials(self) -> list[Array]:
+    def _monomials(self, monomials: Callable[[Array], Any]) -> Any:
+        """`monomials(u)`, continued in a straight line outside the boundary if the spline is natural."""
         if not self.natural:
-            return _monomials(self.u, self._degree)
+            return monomials(self.u)
         inside = jnp.where(self.u < 0, 0, jnp.where(self.u > 1, 1, self.u))
-        values, tails = jax.jvp(lambda u: _monomials(u, self._degree), (inside,), (self.u - inside,))
-        return [value + tail for value, tail in zip(values, tails, strict=True)]
+        return jax.tree.map(jnp.add, *jax.jvp(monomials, (inside,), (self.u - inside,)))
 
     def matvec(self, coef: Array) -> Array:
         pieces = self.bernstein.shape[-1]
         coef = jnp.pad(coef, [(1, 1), (0, 0)]) if self.natural else coef
         local = jnp.stack([coef[i : i + pieces] for i in range(self._degree + 1)])
-        polynomials = (self._table * local[:, None]).sum(0)
-        count = polynomials.shape[-1]
+        polynomials = add_up(self._table * local[:, None])
         flat = jnp.swapaxes(polynomials, 1, 2).reshape(len(polynomials), -1)
-        index = self.piece + pieces * jnp.arange(count, dtype=jnp.int32)[:, None]
-        terms = [_at(flat[a], index) * monomial for a, monomial in enumerate(self._monomials())]
-        return sum(terms[1:], terms[0])
+        index = self.piece + pieces * jnp.arange(polynomials.shape[-1], dtype=jnp.int32)[:, None]
+        monomials = self._monomials(lambda u: [u**a * (1 - u) ** (self._degree - a) for a in range(len(flat))])
+        terms = [_at(flat[a], index) * monomial for a, monomial in enumerate(monomials)]
+        return functools.reduce(jnp.add, terms)
 
     def rmatvec(self, values: Array) -> Array:
-        return self._right_side(self._sums([values * monomial for monomial in self._monomials()]))
-
-    def gram(self, weights: Array) -> Band:
-        return self._left_side(self._sums(self._gram_terms(weights)))
+        return self._right_side(self._sums(values[:, :, None] * self._monomials(lambda u: _lanes(u, self._degree))))
 
     def normal(self, weights: Array, y: Array) -> tuple[Band, Array]:
-        left = self._gram_terms(weights)
-        sums = self._sums(left + [weights * y * monomial for monomial in _monomials(self.u, self._degree)])
-        return self._left_side(sums[: len(left)]), self._right_side(sums[len(left) :])
-
-    def _gram_terms(self, weights: Array) -> list[Array]:
+        d, values = self._degree, weights * y
         if self.natural:
             # The tails are no Bernstein polynomials. NaN sends a dataset with points out there to QR.
             weights = jnp.where((weights > 0) & ((self.u < 0) | (self.u > 1)), jnp.nan, weights)
-        return [weights * monomial for monomial in _monomials(self.u, 2 * self._degree)]
+        lanes = _lanes(self.u, 2 * d, d)
+        for_gram = (np.arange(lanes.shape[2]) <= 2 * d)[None, None]
+        sums = self._sums(jnp.where(for_gram, weights[:, :, None], values[:, :, None]) * lanes)
+        return self._left_side(sums[: 2 * d + 1]), self._right_side(sums[2 * d + 1 :])
 
-    def _sums(self, terms: list[Array]) -> Float[Array, "terms pieces batch"]:
+    def _sums(self, terms: Float[Array, "batch n terms"]) -> Float[Array, "terms pieces batch"]:
         """Each term summed over the points of each piece."""
-        stacked = jnp.stack(terms, axis=-1)
-        count, n, width = stacked.shape
+        count, n, width = terms.shape
         pieces, blocks = self.bernstein.shape[-1], -(-n // _BLOCK)
         block = jnp.arange(count, dtype=jnp.int32)[:, None] * blocks + jnp.arange(n, dtype=jnp.int32)[None] // _BLOCK
-        sums = jnp.zeros((count * blocks * pieces, width), stacked.dtype)
-        sums = sums.at[block * pieces + self.piece].add(stacked, mode="promise_in_bounds", wrap_negative_indices=False)
-        return sums.reshape(count, blocks, pieces, width).sum(1).T
+        sums = jnp.zeros((count * blocks * pieces, width), terms.dtype)
+        sums = sums.at[block * pieces + self.piece].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+        return lax.optimization_barrier(add_up(jnp.moveaxis(sums.reshape(count, blocks, pieces, width), 1, 0)).T)
 
     def _right_side(self, sums: Array) -> Array:
-        return self._assemble(list((self._table * sums[None]).sum(1)))
+        return self._assemble(list(add_up(jnp.swapaxes(self._table, 0, 1) * sums[: self._degree + 1, None])))
 
     def _left_side(self, sums: Array) -> Band:
-        order, table = self._degree + 1, self._table
+        order, table = self._degree + 1, jnp.swapaxes(self._table, 0, 1)
         hankel = jnp.stack([sums[a : a + order] for a in range(order)])
-        local = (table[None] * (table[:, :, None] * hankel[None]).sum(1)[:, None]).sum(2)
+        half = lax.optimization_barrier(add_up(table[:, None] * hankel[:, :, None]))
+        local = lax.optimization_barrier(add_up(half[:, :, None] * table[:, None]))
         # local[i, j] joins functions piece + i and piece + j, so its row i goes on diagonals 0 to order − i − 1.
-        band = self._assemble([jnp.pad(jnp.swapaxes(local[i, i:], 0, 1), [(0, 0), (0, i), (0, 0)]) for i in range(order)])
-        return band[:, : self.bandwidth]
+        rows = [jnp.pad(jnp.swapaxes(local[i, i:], 0, 1), [(0, 0), (0, i), (0, 0)]) for i in range(order)]
+        return self._assemble(rows)[:, : self.bandwidth]
 
     def _assemble(self, rows: list[Array]) -> Array:
         """Add up each piece's share of each column, where `rows[i][piece]` belongs to column `piece + i`."""
@@ -120,5 +119,12 @@ class Moments(Design):
         return total[1:-1] if self.natural else total
 
 
-def _monomials(u: Array, degree: int) -> list[Array]:
-    return [u**a * (1 - u) ** (degree - a) for a in range(degree + 1)]
+def _lanes(u: Float[Array, "batch n"], *degrees: int) -> Float[Array, "batch n terms"]:
+    """uᵃ(1 − u)ᵈ⁻ᵃ for a = 0, …, d and each degree d, and then ones up to a multiple of four terms.
+
+    Each is a product of factors u, 1 − u or 1, so the same instructions compute all the terms of a point at once.
+    """
+    factors = [["u"] * a + ["1-u"] * (d - a) + ["1"] * (max(degrees) - d) for d in degrees for a in range(d + 1)]
+    table = np.array(factors + [["1"] * max(degrees)] * (-len(factors) % 4)).T[:, None, None]
+    slopes, constants = ((table == "u") * 1 - (table == "1-u")).astype(u.dtype), (table != "u").astype(u.dtype)
+    return functools.reduce(jnp.multiply, [a * u[:, :, None] + b for a, b in zip(slopes, constants, strict=True)])

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbasis.core.arrays import einsum
+from jaxbasis.core.arrays import times_rows
 from jaxbasis.designs.dense import Dense
 from jaxbasis.designs.design import Band
 
@@ -14,5 +14,5 @@ class Shared(Dense):
         """Every dataset's Gram matrix from one product: of the weights with the products of pairs of columns."""
         inside = np.add.outer(np.arange(self.size), np.arange(self.bandwidth)) < self.size
         row, diagonal = np.nonzero(inside)
-        entries = einsum("en,bn->eb", self.columns[0, row] * self.columns[0, row + diagonal], weights)
+        entries = times_rows(weights, self.columns[0, row] * self.columns[0, row + diagonal])
         return jnp.where(inside[:, :, None], entries[np.cumsum(inside).reshape(inside.shape) - 1], 0)

@@ -35,9 +35,7 @@ class Reported(NamedTuple):
     dropped: Bool[Array, "batch p"]
 
 
-def assess(
-    frame: Frame, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array
-) -> Statistics:
+def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array) -> Statistics:
     """The status and criteria of solutions. All arguments broadcast, so they may have an axis of candidates too."""
     rank = (frame.factor[..., 0] > 0).sum(-1, dtype=jnp.int32)
     edf = rank.astype(squares.rss.dtype)

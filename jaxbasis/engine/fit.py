@@ -16,8 +16,10 @@ from jaxbasis.solvers.solver import Solver
 def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[Reported, Array]:
     """The fits, and which are settled. Without `fallback`, only those of full rank and good condition are."""
     data, unit = units.in_own_units(data)
-    found, settled = estimate(model.bound(data), sample_of(data, model.basis.arity), solver, fallback)
-    found = Estimate(found.frame, units.restore_coef(found.coef, unit), units.restore_statistics(found.statistics, unit))
+    found, settled = estimate(model.bound(data), sample_of(data, model.basis.arity, fallback), solver, fallback)
+    found = Estimate(
+        found.frame, units.restore_coef(found.coef, unit), units.restore_statistics(found.statistics, unit)
+    )
     return report(found, full_rank=not fallback), settled if fallback else settled & ~is_deficient(found.frame)
 
 

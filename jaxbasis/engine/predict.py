@@ -35,11 +35,15 @@ def predict(parameters: tuple[Frame, Array], data: Data, order: int, along: Alon
         deficient, fixed = is_deficient(frame), lax.stop_gradient((frame, x))
         nowhere = jnp.zeros(values.shape, bool)
         empty = ~(frame.factor[:, :, 0] > 0).any(1, keepdims=True)
-        known &= ~if_any(deficient | empty[:, 0], lambda: nowhere | _undetermined(*fixed, order, along), lambda: nowhere)
+        known &= ~if_any(
+            deficient | empty[:, 0], lambda: nowhere | _undetermined(*fixed, order, along), lambda: nowhere
+        )
     return jnp.where(known, values, jnp.nan)
 
 
-def _derivative(function: Callable[..., tuple[Array, Array]], order: int, along: Along) -> Callable[..., tuple[Array, Array]]:
+def _derivative(
+    function: Callable[..., tuple[Array, Array]], order: int, along: Along
+) -> Callable[..., tuple[Array, Array]]:
     """Each value depends on its own point alone, so moving all points at once gives every derivative."""
     if order == 0:
         return function

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import divide, einsum, if_any
+from jaxbasis.core.arrays import divide, einsum, if_any, matmul, times_rows
 from jaxbasis.core.pytree import Data, choose, per_dataset, spread
 from jaxbasis.designs.choice import dense_design
 from jaxbasis.engine import units
@@ -57,13 +57,25 @@ class SharedCandidates(NamedTuple):
     """Where each candidate's columns lie in `weighted`."""
 
 
+@jax.custom_jvp
+def _as_orthonormal(columns: Array, factor: Array, dense: Array) -> Array:
+    """Q's columns, which are the more accurate, with the derivative of BR⁻¹."""
+    return columns
+
+
+@_as_orthonormal.defjvp
+def _as_orthonormal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def product(factor: Array, dense: Array) -> Array:
+        return einsum("pqb,bpn->bqn", triangular.inverse(factor), dense)
+
+    return _as_orthonormal(*primals), jax.jvp(product, primals[1:], tangents[1:])[1]
+
+
 def _project(model: Model, sample: Sample) -> Projector:
     design, weights = dense_design(model, sample.x), sample.weights
     q, factor, slack = orthonormalise(*lax.stop_gradient((design, weights)))
     factor = as_factor(factor, design, weights)
-    # BR⁻¹ has the derivative of these columns, but Q has the more accurate value.
-    moving = einsum("pqb,bpn->bqn", triangular.inverse(factor), design.dense())
-    columns = divide(q, jnp.sqrt(lax.stop_gradient(weights))[:, None]) + (moving - lax.stop_gradient(moving))
+    columns = _as_orthonormal(divide(q, jnp.sqrt(lax.stop_gradient(weights))[:, None]), factor, design.dense())
     frame = Frame(model, jnp.moveaxis(factor, -1, 0), slack)
     return Projector(frame, columns, design.info.live, sample.invalid_for(design))
 
@@ -98,7 +110,7 @@ def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
     projector, sample, weights = shared.projector, shared.sample, shared.sample.weights
     scaled, unit = units.in_own_units(data)
     y = scaled.y
-    z = einsum("pn,bn->pb", shared.weighted[0], y)
+    z = times_rows(y, shared.weighted[0])
     total = (weights * y**2).sum(1)
     # With the constant in the span, as it is whenever this is used, Σwy = (Qᵀ1)ᵀz.
     weighted_sum = (shared.weighted.sum(2).T * z).sum(0)
@@ -107,7 +119,7 @@ def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
     @jax.checkpoint
     def refined(z: Array, y: Array) -> tuple[Array, Squares]:
         residuals = y - einsum("pb,pn->bn", z, projector.columns[0])
-        more = einsum("pn,bn->pb", shared.weighted[0], residuals)
+        more = times_rows(residuals, shared.weighted[0])
         rss = jnp.maximum((weights * residuals**2).sum(1) - (more**2).sum(0), 0)
         return (z + more).T, Squares(rss, null_squares(weights, y), total)
 
@@ -128,7 +140,9 @@ def fit_shared_or_each(shared: SharedFit, data: Data, solver: Solver) -> tuple[R
         return spread(_with_model(result, None), count)
 
     each = jax.checkpoint(lambda model, data: without_model(fit_each(model, data, solver, True)))
-    return _with_model(if_any(_has_gaps(data), lambda: each(model, data), lambda: without_model(fit_shared(shared, data))), model)
+    return _with_model(
+        if_any(_has_gaps(data), lambda: each(model, data), lambda: without_model(fit_shared(shared, data))), model
+    )
 
 
 def _with_model(result: tuple[Reported, Array], model: Any) -> tuple[Reported, Array]:
@@ -146,16 +160,18 @@ def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple
     if frames.model.spans_constant:
         mean = divide((weights * y).sum(1), weights.sum(1))
         y = y - mean[:, None]
-    z = einsum("cn,bn->cb", shared.weighted[0], y)
+    z = matmul(y, shared.weighted[0].T)
     null = (weights * y**2).sum(1)
-    quick = null[:, None] - (z[slots] ** 2).sum(1).T
+    quick = null[:, None] - _sum_by_candidate(z**2, slots)
 
     @jax.checkpoint
     def explicit(own: tuple[Array, Array]) -> Array:
-        return (weights * (y - einsum("pb,pn->bn", z[own[0]], own[1])) ** 2).sum(1)
+        return (weights * (y - matmul(z[:, own[0]], own[1])) ** 2).sum(1)
 
     rough = has_cancelled(quick, null[:, None], y.shape[1])
-    rss = if_any(rough, lambda: jnp.where(rough, lax.map(explicit, (slots, projectors.columns[0])).T, quick), lambda: quick)
+    rss = if_any(
+        rough, lambda: jnp.where(rough, lax.map(explicit, (slots, projectors.columns[0])).T, quick), lambda: quick
+    )
     total = null + weights.sum(1) * mean**2
     squares = Squares(rss, null[:, None], total[:, None])
     counts = sample._replace(n=sample.n[:, None], log_weights=sample.log_weights[:, None])
@@ -165,13 +181,22 @@ def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple
     frame = frames._replace(factor=frames.factor[0, best])
     squares = Squares(jnp.take_along_axis(rss, best[:, None], 1)[:, 0], null, total)
     found = assess(frame, projectors.live[0, best], sample, squares, projectors.invalid[0, best], jnp.asarray(True))
-    own = slots[best].T
-    z = jnp.take_along_axis(z, own, 0) + mean[None] * shared.weighted[0].sum(1)[own]
+    z = (jnp.take_along_axis(z, slots[best], 1) + mean[:, None] * shared.weighted[0].sum(1)[slots[best]]).T
     coef = blank_unanswered(triangular.backward(jnp.moveaxis(frame.factor, 0, -1), z).T, found)
     return Winners(scores, best, frames, coef, found).in_user_units(criterion, unit), jnp.isfinite(total)
 
 
-def select_shared_or_each(shared: SharedCandidates, data: Data, criterion: str, solver: Solver) -> tuple[Winners, Array]:
+def _sum_by_candidate(values: Float[Array, "batch columns"], slots: Array) -> Float[Array, "batch candidates"]:
+    if values.shape[1] - 1 == slots.size:
+        return values[:, :-1].reshape(len(values), *slots.shape).sum(2)
+    column = jnp.arange(values.shape[1])[:, None]
+    last = jnp.where(slots < values.shape[1] - 1, slots, 0).max(1)
+    return matmul(values, ((column >= slots[None, :, 0]) & (column <= last[None])).astype(values.dtype))
+
+
+def select_shared_or_each(
+    shared: SharedCandidates, data: Data, criterion: str, solver: Solver
+) -> tuple[Winners, Array]:
     """For traced data, in which nobody can look for gaps beforehand."""
     count = shared.slots.shape[1]
     each = jax.checkpoint(lambda models, data: select_each(models, data, count, criterion, solver, True))

@@ -28,20 +28,27 @@ class Sample(NamedTuple):
         return self.invalid | (design.broken & (self.weights > 0)).any(1)
 
 
-def sample_of(data: Data, arity: int) -> Sample:
-    """The model reads the first `arity` variables. A gap in any other, which a rival reads, leaves its row out too."""
-    dtype = data.x[0].dtype
+def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
+    """The model reads the first `arity` variables. A gap in any other, which a rival reads, leaves its row out too.
+
+    Unless `careful`, x stays as it is and bad values become NaN weights, which leave their dataset unsettled. That
+    spares several passes over the data, but is not safe to differentiate.
+    """
     y = jnp.zeros_like(data.x[0][:1]) if data.y is None else data.y
     weights = jnp.ones_like(y[:1]) if data.weights is None else data.weights
-    wanted = functools.reduce(jnp.logical_and, [~jnp.isnan(a) for a in (*data.x, y, weights)], weights != 0)
-    sound = functools.reduce(jnp.logical_and, [jnp.isfinite(a) for a in (*data.x[:arity], y, weights)], weights > 0)
-    used = wanted & sound
-    log_weights = jnp.zeros(1, dtype) if data.weights is None else jnp.log(jnp.where(used, weights, 1)).sum(1)
-    return Sample(
-        x=[per_dataset(lambda variable: without_gaps([variable], snap=True)[0][0], each) for each in data.x[:arity]],
-        y=jnp.where(used, y, 0),
-        weights=jnp.where(used, weights, 0),
-        n=used.sum(1, dtype=jnp.int32),
-        log_weights=log_weights,
-        invalid=(wanted & ~sound).any(1),
-    )
+    wanted = _all([weights != 0, *(~jnp.isnan(array) for array in (*data.x, y, weights))])
+    sound = _all([weights > 0, *(jnp.isfinite(array) for array in (*data.x[:arity], y, weights))])
+    x, invalid = list(data.x[:arity]), jnp.zeros(1, bool)
+    if careful:
+        x = [per_dataset(lambda variable: without_gaps([variable], snap=True)[0][0], each) for each in x]
+        wanted, invalid = wanted & sound, (wanted & ~sound).any(1)
+    used = jnp.where(wanted, weights if careful else jnp.where(sound, weights, jnp.nan), 0)
+    if data.weights is None and y.dtype == jnp.float64:
+        n, log_weights = used.sum(1).astype(jnp.int32), jnp.zeros(1, y.dtype)
+    else:
+        n, log_weights = wanted.sum(1, dtype=jnp.int32), jnp.log(jnp.where(wanted, weights, 1)).sum(1)
+    return Sample(x, jnp.where(wanted, y, 0), used, n, log_weights, invalid)
+
+
+def _all(conditions: list[Array]) -> Array:
+    return functools.reduce(jnp.logical_and, conditions)

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
@@ -22,7 +21,7 @@ from jaxbasis.solvers.solver import Solver
 
 class Winners(NamedTuple):
     scores: Float[Array, "batch candidates"]
-    index: Int[Array, " batch"]
+    best: Int[Array, " batch"]
     frames: Frame
     """Its arrays start `(1, candidates)` where the batch shares every candidate's, or `(batch, 1)` for the winners'."""
     coef: Float[Array, "batch p"]
@@ -32,7 +31,7 @@ class Winners(NamedTuple):
         xp = namespace(self)
 
         def winning(leaf: Any) -> Any:
-            return leaf if leaf.shape[1] == 1 else leaf[0, xp.asarray(self.index)][:, None]
+            return leaf if leaf.shape[1] == 1 else leaf[0, xp.asarray(self.best)][:, None]
 
         return self._replace(frames=jax.tree.map(winning, self.frames))
 
@@ -56,7 +55,7 @@ def select_each(models: Model, data: Data, count: int, criterion: str, solver: S
     A scan fits one candidate at a time, so neither memory nor compile time grows with their number.
     """
     data, unit = units.in_own_units(data)
-    sample = sample_of(data, models.basis.arity)
+    sample = sample_of(data, models.basis.arity, fallback)
     digests = digests_of(candidate(models, 0).basis, data.x)
     batch = datasets((models, data))
 
@@ -76,6 +75,8 @@ def select_each(models: Model, data: Data, count: int, criterion: str, solver: S
 
     indices = jnp.arange(count, dtype=jnp.int32)
     nobody = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), fit.eval_shape(indices[0])[0])
-    (leader, best, settled), scores = lax.scan(step, (nobody, np.zeros(batch, np.int32), np.ones(batch, bool)), indices)
+    (leader, best, settled), scores = lax.scan(
+        step, (nobody, jnp.zeros(batch, jnp.int32), jnp.ones(batch, bool)), indices
+    )
     frames = jax.tree.map(lambda leaf: leaf[:, None], leader.frame)
     return Winners(scores.T, best, frames, leader.coef, leader.statistics).in_user_units(criterion, unit), settled

@@ -55,8 +55,14 @@ def convert(frame: Frame, coef: Float[Array, "p k"]) -> tuple[Float[Array, "p k"
         pivot = divide(vectors[:, which] * jnp.sign(vectors[row, which]), sizes[which])[:, None]
         bounds = bounds + lax.stop_gradient(divide(bounds[:, which], sizes[which])[:, None] * abs(vectors[row])[None])
         spent = found & (jnp.arange(p) == which)[None]
-        return (jnp.where(spent, 0, vectors - pivot * vectors[row][None]), bounds, coef - pivot * coef[row][None]), found
+        return (
+            jnp.where(spent, 0, vectors - pivot * vectors[row][None]),
+            bounds,
+            coef - pivot * coef[row][None],
+        ), found
 
-    (_, _, coef), dropped = lax.scan(step, (to_textbook(null), uncertain, to_textbook(coef)), jnp.arange(p), reverse=True)
+    (_, _, coef), dropped = lax.scan(
+        step, (to_textbook(null), uncertain, to_textbook(coef)), jnp.arange(p), reverse=True
+    )
     dropped = dropped | ~model.textbook_live()
     return jnp.where(dropped[:, None], 0, coef), dropped

@@ -76,13 +76,14 @@ class Call:
             return map_traced(kernel, parameters, data, self.length * cost * self.dtype.itemsize)
         return map_chunks(kernel, parameters, data, self.dtype, self.length, cost)
 
-    def redo(self, result: Tree, settled: Any, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
-        """On the host, replace what is not `settled` by the work of another kernel that returns (result, settled).
+    def redo(self, found: Any, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
+        """On the host, replace the unsettled datasets of a kernel's (result, settled) by those of another kernel.
 
         The slower kernel is thus compiled only when some dataset needs it, and runs only on those that do.
         """
+        _, settled = found
         if self.traced or settled.all():
-            return result, settled
+            return found
         if not settled.any():
             return self.map(kernel, parameters, data, cost=cost)
         count, which = datasets((parameters, data)), np.flatnonzero(~settled)
@@ -96,4 +97,4 @@ class Call:
             return old
 
         again = map_chunks(kernel, parameters, data, self.dtype, self.length, cost, which)
-        return jax.tree.map(patch, (result, settled), again)
+        return jax.tree.map(patch, found, again)

@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 
 from jaxbasis.core.pytree import Data, datasets
-from jaxbasis.host.kernel import Kernel, compiled
+from jaxbasis.host.kernel import Kernel, compiled, compiled_for_cpu
 from jaxbasis.host.precision import default_device
 from jaxbasis.host.progress import progress_bar
 from jaxbasis.host.sizes import chunk_length
@@ -35,12 +36,13 @@ def map_chunks(
     count = total if only is None else len(only)
     device = default_device()
     size = 1 if total == 1 else chunk_length(count, length * cost * dtype.itemsize, device.platform)
+    jitted = compiled_for_cpu if device.platform == "cpu" else compiled
     with _settings(dtype, device):
         stage = _Stage(parameters, data, dtype, size, length)
 
         def run(buffers: list[Any], start: int) -> Any:
             chunk = slice(start, start + size) if only is None else only[start : start + size]
-            return compiled(kernel, *stage.fill(buffers, chunk))
+            return jitted(kernel, *stage.fill(buffers, chunk))
 
         if total == 1:
             return jax.tree.map(np.array, run(stage.shared, 0))
@@ -48,7 +50,9 @@ def map_chunks(
             stage.place_shared()
         buffers = stage.buffers()
         first, structure = jax.tree.flatten(run(buffers, 0))
-        results = [np.array(leaf) if len(leaf) == 1 else np.empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in first]
+        results = [
+            np.array(leaf) if len(leaf) == 1 else np.empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in first
+        ]
 
         def store(leaves: list[Any], start: int) -> int:
             stored = min(size, count - start)
@@ -123,7 +127,9 @@ class _Stage:
         self.shared = jax.device_put(self.shared)
 
     def buffers(self) -> list[Any]:
-        return [_aligned(*layout) if held is None else held for held, layout in zip(self.shared, self.layouts, strict=True)]
+        return [
+            _aligned(*layout) if held is None else held for held, layout in zip(self.shared, self.layouts, strict=True)
+        ]
 
     def fill(self, buffers: list[Any], chunk: Any) -> Any:
         for source, held, buffer in zip(self.sources, self.shared, buffers, strict=True):

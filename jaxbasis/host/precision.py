@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbasis.core.arrays import is_traced
+
 # Shifting is worth a copy of x once its offset would cost it four bits.
 _OFFSET_PER_RANGE = 16
 
@@ -41,7 +43,7 @@ def shifted(x: Any, origin: Any) -> Any:
     origin = origin[..., None]
     if isinstance(x, jax.Array):
         return x - origin.astype(np.float32)
-    if not isinstance(origin, jax.core.Tracer):
+    if not is_traced(origin):
         return x - np.asarray(origin, float)
     head = x.astype(np.float32)
     tail = np.subtract(x, head, where=np.isfinite(x), out=np.zeros(x.shape)).astype(np.float32)

@@ -71,7 +71,7 @@ def as_numbers(name: str, value: Any) -> Any:
 
 
 def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
-    values = [None if is_missing(value) else value for value in array.flat]
+    values: list[Any] = [None if is_missing(value) else value for value in array.flat]
     first = next((value for value in values if value is not None), None)
     if isinstance(first, _DATES):
         values = [v.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(v, "tzinfo", None) else v for v in values]

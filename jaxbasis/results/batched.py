@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import is_traced, namespace
 from jaxbasis.core.pytree import Module
 from jaxbasis.likelihood.gaussian import Statistics
 from jaxbasis.likelihood.status import Status
@@ -35,7 +35,7 @@ class Batched(Module):
     def __getitem__(self, index: Any) -> Self:
         """The result for some of the datasets, indexed as an array of the batch shape would be."""
         index = index if isinstance(index, tuple) else (index,)
-        traced = any(isinstance(each, jax.core.Tracer) for each in index)
+        traced = any(is_traced(each) for each in index)
         xp, axes = namespace(self, index if traced else ()), len(self.shape)
         # JAX would clamp an index that is out of range. NumPy raises.
         kept = (xp if traced else np).broadcast_to(False, self.shape)[index].ndim
@@ -84,7 +84,7 @@ class Batched(Module):
 
     def _outcome(self) -> str:
         """How the fits turned out, in a few words however many there are."""
-        if isinstance(self.status, jax.core.Tracer):
+        if is_traced(self.status):
             return f"shape={self.shape}, traced"
         if not self.shape:
             return f"n={self.n}, edf={self.edf:.4g}, aic={self.aic:.6g}, {Status(int(self.status)).name}"

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import is_traced, namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.predict import predict
@@ -18,7 +18,7 @@ from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import float_type
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.gaussian import CRITERIA, Statistics
 from jaxbasis.likelihood.status import Status, is_usable
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.fit import Fit
@@ -55,10 +55,12 @@ class Selection(Batched):
         self.criterion, self._members = criterion, tuple(members)
         self._winners = tuple(each._replace(scores=None) for each in winners)
         order = np.argsort(np.concatenate([each.positions for each in members]))
-        self.scores = winners[0].scores if len(winners) == 1 else xp.concatenate([w.scores for w in winners], -1)[..., order]
+        self.scores = (
+            winners[0].scores if len(winners) == 1 else xp.concatenate([w.scores for w in winners], -1)[..., order]
+        )
 
         def contender(family: int) -> tuple[Any, Any, Any, Statistics]:
-            index = winners[family].index
+            index = winners[family].best
             score = xp.take_along_axis(winners[family].scores, index[..., None], -1)[..., 0]
             position = xp.asarray(np.asarray(members[family].positions, np.int32))[index]
             return score, position, xp.full_like(index, family), winners[family].statistics
@@ -122,39 +124,40 @@ class Selection(Batched):
         def winning(leaf: Any) -> Any:
             if leaf.shape[axis] == 1:
                 return leaf.squeeze(axis)
-            index = winners.index.reshape(self.shape + (1,) * (leaf.ndim - axis))
+            index = winners.best.reshape(self.shape + (1,) * (leaf.ndim - axis))
             return xp.take_along_axis(leaf, index, axis).squeeze(axis)
 
         return jax.tree.map(winning, winners.frames)
 
     @property
     def fit(self) -> Fit:
-        """The winner's whole `Fit`. From a list of candidates, whose sizes differ, only for one dataset outside `jit`."""
+        """The winner's whole `Fit`. From a list, whose sizes differ, only for one dataset and outside `jit`."""
         family = 0 if self._members[0].capacities is None else self._only_family()
         winners, capacities = self._winners[family], self._members[family].capacities
         estimate = Estimate(self._frame(winners), where_each(self.best >= 0, winners.coef, np.nan, 1), self._winning)
         if capacities is not None:
-            estimate = _without_padding(estimate, capacities[int(winners.index)])
+            estimate = _without_padding(estimate, capacities[int(winners.best)])
         traced = namespace(self) is not np
         call = Call(self.shape, 1, float_type([estimate.coef], traced=traced), traced)
-        return Fit(call.restore(call.map(Kernel(report), call.flatten(estimate), Data(()), cost=estimate.coef.shape[-1] ** 2)))
+        return Fit(
+            call.restore(call.map(Kernel(report), call.flatten(estimate), Data(()), cost=estimate.coef.shape[-1] ** 2))
+        )
 
     def _only_family(self) -> int:
         if self.shape:
             raise ValueError(f"The {self.shape} datasets have winners of different sizes. Pick one: selection[i].fit.")
-        if isinstance(self.best, jax.core.Tracer):
+        if is_traced(self.best):
             raise ValueError("Under jit or vmap the winner's size is unknown. Use predict, or stack the knot sets.")
         if self.best < 0:
             raise ValueError(f"No candidate is usable for this dataset: it is {Status(int(self.status)).name}.")
         return int(self._family)
 
     def __repr__(self) -> str:
-        best = "" if self.shape or isinstance(self.best, jax.core.Tracer) else f"best={self.best}, "
+        best = "" if self.shape or is_traced(self.best) else f"best={self.best}, "
         return f"Selection({self.scores.shape[-1]} candidates by {self.criterion}, {best}{self._outcome()})"
 
 
-_BLANKS = dict.fromkeys(("edf", "rss", "r_squared"), np.nan) | dict.fromkeys(("aic", "aicc", "bic", "gcv"), np.inf)
-_BLANKS["loglik"] = -np.inf
+_BLANKS = {"edf": np.nan, "rss": np.nan, "r_squared": np.nan, "loglik": -np.inf} | dict.fromkeys(CRITERIA, np.inf)
 
 
 def _without_padding(estimate: Estimate, capacities: Sequence[int]) -> Estimate:

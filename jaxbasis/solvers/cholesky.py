@@ -1,9 +1,11 @@
 """Least squares by the normal equations, ω = (BᵀWB)⁻¹BᵀWy, checked and mended where they lose digits."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
@@ -25,11 +27,12 @@ _FALLBACK_BLOCK = 2**18
 class Cholesky(Solver):
     """The default solver. It refines its answer where digits were lost, and gives near-collinear datasets to `QR`."""
 
+    hasty: ClassVar[bool] = True
+
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
         gram, right = design.normal(weights, y)
         total_weight, weighted_sum = _constant_sums(design, gram, right, weights, y)
-        factor, growth = factorise(gram, rounding_floor(design, total_weight).T)
-        projected = triangular.forward(factor, right)
+        factor, projected, growth = factorise(gram, right, rounding_floor(design, total_weight).T)
         coef = triangular.backward(factor, projected)
         total = (weights * y**2).sum(1)
         squares = Squares(total - (projected**2).sum(0), total - divide(weighted_sum**2, total_weight), total)
@@ -46,33 +49,37 @@ class Cholesky(Solver):
             size = total + (coef**2 * gram[:, 0]).sum(0)
             rough = settled & ((growth > _HARMLESS_GROWTH) | has_cancelled(squares.rss, size, y.shape[1]))
             answer = if_any(rough, lambda: choose(rough, refined(), (coef.T, squares)), lambda: (coef.T, squares))
-        solution = Solution(*answer, jnp.moveaxis(factor, -1, 0), jnp.zeros_like(total), settled, jnp.ones_like(settled))
+        solution = Solution(
+            *answer, jnp.moveaxis(factor, -1, 0), jnp.zeros_like(total), settled, jnp.ones_like(settled)
+        )
         return _settle(solution, design, weights, y) if fallback else solution
 
 
-def factorise(gram: Band, floor: Float[Array, "p batch"]) -> tuple[Band, Float[Array, " batch"]]:
-    """R with RᵀR = `gram`, and by how much a solve with it magnifies rounding errors.
+def factorise(gram: Band, right: Float[Array, "p batch"], floor: Float[Array, "p batch"]) -> tuple[Band, Array, Array]:
+    """R with RᵀR = `gram`, R⁻ᵀ`right`, and by how much a solve with R magnifies rounding errors.
 
     Pivots alone can hide ill conditioning. So, as in LINPACK, Rᵀt = ±√diag(gram) is solved on the way with the signs
     that make t grow, and the growth is the largest t². It is inf where a pivot fell under `floor`. A column that is
     exactly zero is dropped at no risk.
     """
-
-    def step(state: tuple[Array, Array, Array], column: tuple[Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
-        (taken, owed, growth), (entries, least) = state, column
-        left = entries - taken[0]
-        sound = left[0] > (2 * least) ** 2
-        root = jnp.sqrt(jnp.where(sound, left[0], 1))
-        row = jnp.where(sound[None], left / root[None], 0)
-        t = jnp.where(owed[0] > 0, -1, 1) * (jnp.sqrt(entries[0]) + abs(owed[0])) / root
-        growth = jnp.where(sound, jnp.maximum(growth, t**2), jnp.where(entries[0] == 0, growth, jnp.inf))
-        taken = jnp.pad(taken[1:, 1:] + row[1:, None] * row[None, 1:], [(0, 1), (0, 1), (0, 0)])
-        return (taken, triangular.advance(owed + row * jnp.where(sound, t, 0)[None]), growth), row
-
     _, width, count = gram.shape
-    start = tuple(jnp.zeros((*shape, count), gram.dtype) for shape in [(width, width), (width,), ()])
-    (_, _, growth), factor = lax.scan(step, start, (gram, floor))
-    return factor, growth
+    # Each step finds a row of [z, t, R], and notes what that row takes from each of the next `width`.
+    entry = np.arange(width + 2)
+    seen_from_below = np.where(entry < 2, entry, entry + 1 + np.arange(width)[:, None])
+    given = jnp.concatenate([right[:, None], jnp.sqrt(gram[:, :1]), gram], axis=1)
+
+    def step(taken: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
+        entries, least = column
+        left = jnp.where((entry == 1)[:, None] & (taken[0] > 0), -entries, entries) - taken[0]
+        # The barriers keep XLA from working out the root, and the row, again for each use.
+        scale = lax.optimization_barrier(jnp.where(left[2] > (2 * least) ** 2, 1 / jnp.sqrt(left[2]), 0))
+        row = lax.optimization_barrier(left * scale[None])
+        padded = jnp.pad(row, [(0, width), (0, 0)])
+        return jnp.pad(taken[1:], [(0, 1), (0, 0), (0, 0)]) + padded[3 : 3 + width, None] * padded[seen_from_below], row
+
+    rows = lax.scan(step, jnp.zeros((width, width + 2, count), gram.dtype), (given, floor))[1]
+    growth = jnp.where((rows[:, 2] > 0) | (gram[:, 0] == 0), rows[:, 1] ** 2, jnp.inf).max(0)
+    return rows[:, 2:], rows[:, 0], growth
 
 
 def _constant_sums(design: Design, gram: Band, right: Array, weights: Array, y: Array) -> tuple[Array, Array]:

@@ -30,6 +30,9 @@ class Solver(ABC):
     closed_form: ClassVar[bool] = True
     """Whether a design that a whole batch shares may be factored once instead."""
 
+    hasty: ClassVar[bool] = False
+    """Whether it is quicker without its fallback, and then leaves unsettled any dataset that has a NaN weight."""
+
     @abstractmethod
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
         """Weights and y are finite, with a row for every dataset. Without `fallback`, some may be left unsettled."""
@@ -48,7 +51,9 @@ def null_squares(weights: Array, y: Array) -> Array:
 def rounding_floor(design: Design, total_weight: Float[Array, " batch"]) -> Float[Array, "batch p"]:
     """The norm below which what is left of a column is the rounding of x, or too small to be squared twice."""
     noise = design.info.noise
-    return (ROUNDING * eps(noise) * noise + float(jnp.finfo(noise.dtype).tiny) ** 0.25) * jnp.sqrt(total_weight)[:, None]
+    return (ROUNDING * eps(noise) * noise + float(jnp.finfo(noise.dtype).tiny) ** 0.25) * jnp.sqrt(total_weight)[
+        :, None
+    ]
 
 
 def has_cancelled(rss: Array, size: Array, n: int) -> Array:

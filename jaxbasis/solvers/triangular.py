@@ -6,42 +6,42 @@ A factor R has RᵀR = BᵀWB. A dropped column has a row of zeros in it, and 0 
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import divide
+from jaxbasis.core.arrays import add_up, divide
 from jaxbasis.designs.design import Band, to_square
 
 
-def advance(window: Array) -> Array:
-    """Move a window on by one column."""
-    return jnp.concatenate([window[1:], jnp.zeros_like(window[:1])])
+def _window(array: Array, start: Array, length: int) -> Array:
+    return lax.dynamic_slice_in_dim(array, start, length, allow_negative_indices=False)
 
 
-def _window(factor: Band, values: Array) -> Array:
-    return jnp.zeros(jnp.broadcast_shapes(factor.shape[1:], values.shape[1:]), values.dtype)
-
-
-def forward(factor: Band, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
-    """R⁻ᵀv."""
-
-    def step(owed: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
-        row, value = column
-        solved = divide(value - owed[0], row[0])
-        return advance(owed + row * solved[None]), solved
-
-    return lax.scan(step, _window(factor, values), (factor, values))[1]
+def _row(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
 def backward(factor: Band, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
     """R⁻¹v."""
+    p, width, _ = factor.shape
 
-    def step(later: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
-        row, value = column
-        solved = divide(value - (row[1:] * later[:-1]).sum(0), row[0])
-        return jnp.concatenate([solved[None], later[:-1]]), solved
+    def step(done: Array, solved: Array) -> Array:
+        j = p - 1 - done
+        row = _row(factor, j)
+        entry = divide(_row(values, j) - add_up(row[1:] * _window(solved, j + 1, width - 1)), row[0])
+        return lax.dynamic_update_index_in_dim(solved, entry, j, 0, allow_negative_indices=False)
 
-    return lax.scan(step, _window(factor, values), (factor, values), reverse=True)[1]
+    count = max(factor.shape[2], values.shape[1])
+    return lax.fori_loop(0, p, step, jnp.zeros((p + width - 1, count), values.dtype))[:p]
+
+
+def forward(factor: Band, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
+    """R⁻ᵀv. Read from its last row and column, Rᵀ is upper triangular too."""
+    row, diagonal = np.indices(factor.shape[:2])
+    above = len(factor) - 1 - row - diagonal
+    reversed_transpose = jnp.where((above >= 0)[:, :, None], factor[np.maximum(above, 0), diagonal], 0)
+    return backward(reversed_transpose, values[::-1])[::-1]
 
 
 def solve_gram(factor: Band, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:

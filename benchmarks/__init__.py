@@ -1,0 +1,1 @@
+"""jaxbasis beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,62 @@
+"""Time jaxbasis beside its peers, each workload in a process of its own, and print a Markdown table."""
+
+import argparse
+import json
+import subprocess
+import sys
+
+from benchmarks import least_squares
+from benchmarks.workload import measure
+
+WORKLOADS = {
+    each.__name__: each for each in (least_squares.shared, least_squares.gaps, least_squares.own, least_squares.select)
+}
+HEADER = ["Workload", "jaxbasis", "Peer", "Its time", "Ratio", "Target", "Limit", "Compile", "Memory"]
+
+
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def rows(name, result):
+    limit = result["limit"]
+    ours = [f"`{name}`", duration(result["seconds"])]
+    costs = [
+        f"{limit[0]}: {duration(limit[1])}" if limit else "",
+        f"{result['compile']:.1f} s",
+        f"{result['megabytes']:.0f} MB",
+    ]
+    for peer in result["peers"]:
+        ratio = peer["seconds"] / result["seconds"]
+        theirs = [peer["name"] + " (sampled)" * peer["sampled"], duration(peer["seconds"])]
+        yield [
+            *ours,
+            *theirs,
+            f"{ratio:,.{2 if ratio < 10 else 0}f}×",
+            f"{peer['target']:,g}×" if peer["target"] else "",
+            *costs,
+        ]
+        ours, costs = [""] * len(ours), [""] * len(costs)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="workload", help=f"of {', '.join(WORKLOADS)}; by default all")
+    parser.add_argument("--size", type=float, default=1, help="multiplies the number of datasets")
+    parser.add_argument("--json", action="store_true", help="measure one workload in this process")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    if args.json:
+        print(json.dumps(measure(WORKLOADS[args.names[0]](args.size))))
+        return
+    print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|", flush=True)
+    for name in args.names or WORKLOADS:
+        command = [sys.executable, "-m", "benchmarks", name, "--json", f"--size={args.size}"]
+        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        for row in rows(name, result):
+            print("|", " | ".join(row), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""What a workload is, the data that workloads share, and how one is timed."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+REPEATS = 5
+# Thread pools spin for a while after their work, and would slow whichever contender came next.
+REST_SECONDS = 0.15
+
+
+@dataclass
+class Peer:
+    name: str
+    run: Callable
+    """Returns what `Workload.ours` returns, for the first `1 / scale` of the datasets."""
+    scale: float = 1
+    target: float | None = None
+
+
+@dataclass
+class Workload:
+    ours: Callable
+    """Returns a tuple of arrays with datasets on their first axis."""
+    peers: list[Peer]
+    limit: tuple[str, Callable] | None = None
+    """A part of the work that no implementation can skip."""
+    tolerance: float = 1e-8
+    calls: int = 1
+    """How many calls make one timing, where a single call is too short to time."""
+    notes: dict = field(default_factory=dict)
+
+
+def curves(count, x, seed=0):
+    """sin(f x) with f from 3 to 25, plus noise of SD 0.3."""
+    rng = np.random.default_rng(seed)
+    y = np.empty((count, x.shape[-1]))
+    for start in range(0, count, 1000):
+        block = y[start : start + 1000]
+        own = x if x.ndim == 1 else x[start : start + 1000]
+        block[:] = np.sin(rng.uniform(3, 25, (len(block), 1)) * own) + rng.normal(0, 0.3, block.shape)
+    return y
+
+
+def even_knots(count):
+    return np.linspace(0, 1, count + 2)[1:-1]
+
+
+def full_knots(interior):
+    return np.r_[[0.0] * 4, interior, [1.0] * 4]
+
+
+def _seconds(function, calls=1):
+    time.sleep(REST_SECONDS)
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return (time.perf_counter() - start) / calls
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def measure(workload):
+    """Check that the answers agree, then time every contender in turn and keep each one's best."""
+    before, start = peak_megabytes(), time.perf_counter()
+    answers = workload.ours()
+    first_call, memory = time.perf_counter() - start, peak_megabytes() - before
+    for peer in workload.peers:
+        for ours, theirs in zip(answers, peer.run(), strict=False):
+            error = np.max(abs(ours[: len(theirs)] - theirs)) / np.max(abs(theirs))
+            if not error <= workload.tolerance:
+                raise SystemExit(f"The answers differ from those of {peer.name} by {error:.1e}.")
+    contenders = [workload.ours, *(peer.run for peer in workload.peers), *(workload.limit or ())[1:]]
+    best = np.min([[_seconds(each, workload.calls) for each in contenders] for _ in range(REPEATS)], axis=0)
+    return {
+        "seconds": best[0],
+        "compile": first_call - best[0],
+        "megabytes": memory,
+        "limit": [workload.limit[0], best[-1]] if workload.limit else None,
+        "peers": [
+            {"name": peer.name, "seconds": seconds * peer.scale, "sampled": peer.scale > 1, "target": peer.target}
+            for peer, seconds in zip(workload.peers, best[1:], strict=False)
+        ],
+    }

@@ -1,0 +1,37 @@
+import os
+
+import jax
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: compiles a lot, so runs only with --full")
+    # The suite's time is nearly all compilation. Set XLA_FLAGS, even to nothing, to test optimised code.
+    older = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + older)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
+        items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Each compiled function holds memory maps, of which a process may have only so many."""
+    yield
+    if os.path.exists("/proc/self/maps"):
+        with open("/proc/self/maps") as maps:
+            if sum(1 for _ in maps) > 30_000:
+                jax.clear_caches()

@@ -1,0 +1,84 @@
+"""Independent answers, made-up data, and ways to compare."""
+
+import contextlib
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from scipy import interpolate
+
+import jaxbasis as jb
+
+slow = pytest.mark.slow
+
+
+def slowly(*values, **keywords):
+    return pytest.param(*values, marks=slow, **keywords)
+
+
+def close(actual, expected, tolerance=1e-9):
+    """Equal to `tolerance` of the largest value, with NaN and inf in the same places."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert actual.shape == expected.shape
+    size = np.max(abs(expected), where=np.isfinite(expected), initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * size)
+
+
+@contextlib.contextmanager
+def quietly():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jb.FitWarning)
+        yield
+
+
+@contextlib.contextmanager
+def compilations():
+    """Yields a list that gains an entry for each function that XLA compiles."""
+    seen = []
+
+    def note(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+
+
+def curves(count=12, n=60, *, own_x=False, gaps=0.0, noise=0.2, seed=0):
+    """Noisy sines on unsorted points of [0, 10]."""
+    rng = np.random.default_rng(seed)
+    x = rng.permuted(np.broadcast_to(np.linspace(0, 10, n), (count, n)) + rng.uniform(-0.05, 0.05, (count, n)), axis=1)
+    x = x if own_x else x[0]
+    y = 2 + np.sin(rng.uniform(0.4, 1.2, (count, 1)) * x) + rng.normal(0, noise, (count, n))
+    return x, np.where(rng.random(y.shape) < gaps, np.nan, y)
+
+
+def bsplines(x, knots, boundary=None, degree=3):
+    """All the B-splines, by SciPy."""
+    low, high = boundary or (np.nanmin(x), np.nanmax(x))
+    t = np.r_[[low] * (degree + 1), np.sort(knots), [high] * (degree + 1)]
+    return interpolate.BSpline(t, np.eye(len(t) - degree - 1), degree)(x)
+
+
+def like_bs(x, knots, boundary=None, degree=3):
+    return np.c_[np.ones(len(x)), bsplines(x, knots, boundary, degree)[:, 1:]]
+
+
+def least_squares(columns, y, weights=None):
+    """coef, rss and aic by the SVD, on the complete rows."""
+    weights = np.ones(len(y)) if weights is None else weights
+    used = ~np.isnan(y) & ~np.isnan(columns).any(1) & (weights > 0)
+    root = np.sqrt(weights[used])
+    a, b, n = columns[used] * root[:, None], y[used] * root, used.sum()
+    coef, _, rank, _ = np.linalg.lstsq(a, b, rcond=1e-11)
+    rss = np.sum((b - a @ coef) ** 2)
+    return coef, rss, n * np.log(2 * np.pi * rss / n) + n - np.log(weights[used]).sum() + 2 * (rank + 1)
+
+
+def central_difference(function, at, direction, step=1e-5):
+    ahead, behind = (function(jax.tree.map(lambda a, d, s=s: a + s * d, at, direction)) for s in (step, -step))
+    return jax.tree.map(lambda a, b: (a - b) / (2 * step), ahead, behind)

@@ -1,0 +1,41 @@
+"""The README, the pages of the manual and the examples all run."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+from tests.oracles import quietly, slowly
+
+ROOT = Path(__file__).parents[1]
+matplotlib.use("Agg")
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_of(page)]
+
+
+def run_example(name, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    return runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+
+def test_the_main_job(monkeypatch, tmp_path, capsys):
+    run_example("fertility.py", monkeypatch, "--output", tmp_path / "out.png")
+    printed = capsys.readouterr().out
+    assert re.search(r"^China +52 +OK +NaturalSpline\(df=20\)", printed, re.MULTILINE)
+    assert "Not fitted, 12 countries" in printed and "SATURATED, 3 points: Isle of Man" in printed
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("page", [slowly(page, id=page.name) for page in PAGES])
+def test_the_code_on_a_page_runs_and_its_assertions_hold(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    with quietly():
+        exec(compile(code_of(page), page.name, "exec"), {"__name__": page.stem})
