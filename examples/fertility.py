@@ -51,9 +51,10 @@ def draw(table, years, chosen):
             below.plot(sizes[name == FAMILY_OF], one.scores[name == FAMILY_OF], ".-", color=colour, label=name)
         below.plot(sizes[one.best], one.scores[one.best], "o", markersize=11, color="black", fillstyle="none")
         below.set(xlabel="Coefficients", xticks=[5, 10, 15, 20])
+        below.set_ylim(top=min(below.get_ylim()[1], one.scores[0] + 40), bottom=1.1 * one.scores.min() - 5)
     axes[0, 0].set_ylabel("Births per woman")
     axes[1, 0].set_ylabel("AICc")
-    axes[1, 0].legend(frameon=False)
+    figure.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

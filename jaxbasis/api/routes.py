@@ -25,6 +25,8 @@ _MANY_DATASETS = 8
 _MOST_SHARED = 2**25
 # How many datasets the host looks at to see whether most have gaps.
 _GLANCE = 16
+# Up to this many observations in all, compiling takes far longer than fitting.
+_SMALL_SELECTION = 2**16
 
 
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
@@ -48,7 +50,9 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
     cost = cost_of(models, data.x) + count // call.length
 
     def each(fallback: bool) -> Kernel:
-        return Kernel(select_each, (count, criterion, solver, fallback))
+        # With many candidates some dataset nearly always needs the fallback, so a small call compiles just that.
+        small = call.count * call.length <= _SMALL_SELECTION
+        return Kernel(select_each, (count, criterion, solver, fallback or small))
 
     if _can_share(call, models, data, solver, count):
         slots = np.where(real, np.cumsum(real).reshape(real.shape) - 1, real.sum())
