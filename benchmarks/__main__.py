@@ -5,17 +5,21 @@ import json
 import subprocess
 import sys
 
-from benchmarks import least_squares
+from benchmarks import autodiff, least_squares
 from benchmarks.workload import measure
 
-WORKLOADS = {
-    each.__name__: each for each in (least_squares.shared, least_squares.gaps, least_squares.own, least_squares.select)
-}
+WORKLOADS = {each.__name__: each for module in (least_squares, autodiff) for each in module.WORKLOADS}
 HEADER = ["Workload", "jaxbasis", "Peer", "Its time", "Ratio", "Target", "Limit", "Compile", "Memory"]
 
 
 def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def verdict(peer, ratio):
+    if peer["ceiling"]:
+        return f"{1 / ratio:.1f}× as long", f"at most {peer['ceiling']:g}×"
+    return f"{ratio:,.{2 if ratio < 10 else 0}f}×", f"{peer['target']:,g}×" if peer["target"] else ""
 
 
 def rows(name, result):
@@ -27,15 +31,8 @@ def rows(name, result):
         f"{result['megabytes']:.0f} MB",
     ]
     for peer in result["peers"]:
-        ratio = peer["seconds"] / result["seconds"]
-        theirs = [peer["name"] + " (sampled)" * peer["sampled"], duration(peer["seconds"])]
-        yield [
-            *ours,
-            *theirs,
-            f"{ratio:,.{2 if ratio < 10 else 0}f}×",
-            f"{peer['target']:,g}×" if peer["target"] else "",
-            *costs,
-        ]
+        theirs = [peer["name"] + " (sampled)" * (peer["scale"] > 1), duration(peer["seconds"])]
+        yield [*ours, *theirs, *verdict(peer, peer["seconds"] / result["seconds"]), *costs]
         ours, costs = [""] * len(ours), [""] * len(costs)
 
 

@@ -106,3 +106,6 @@ def select(size):
         return scores, scores.argmin(1)
 
     return Workload(ours, [Peer("NumPy, a QR and a GEMM each", numpy, target=1.5)], ("one GEMM", lambda: y @ stacked))
+
+
+WORKLOADS = [shared, gaps, own, select]

@@ -4,7 +4,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class Peer:
     """Returns what `Workload.ours` returns, for the first `1 / scale` of the datasets."""
     scale: float = 1
     target: float | None = None
+    """How many times faster jaxbasis should be."""
+    ceiling: float | None = None
+    """Or, where it does more work than the peer, how many times as long it may take."""
 
 
 @dataclass
@@ -32,7 +35,6 @@ class Workload:
     tolerance: float = 1e-8
     calls: int = 1
     """How many calls make one timing, where a single call is too short to time."""
-    notes: dict = field(default_factory=dict)
 
 
 def curves(count, x, seed=0):
@@ -84,7 +86,8 @@ def measure(workload):
         "megabytes": memory,
         "limit": [workload.limit[0], best[-1]] if workload.limit else None,
         "peers": [
-            {"name": peer.name, "seconds": seconds * peer.scale, "sampled": peer.scale > 1, "target": peer.target}
+            {key: getattr(peer, key) for key in ("name", "scale", "target", "ceiling")}
+            | {"seconds": seconds * peer.scale}
             for peer, seconds in zip(workload.peers, best[1:], strict=False)
         ],
     }

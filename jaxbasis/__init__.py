@@ -1,7 +1,9 @@
 """Regression by basis expansion, y = Bω + ε, for a batch of datasets at once, on JAX."""
 
 from jaxbasis.api.checks import FitWarning
+from jaxbasis.api.cross_check import cross_check
 from jaxbasis.api.fit import fit
+from jaxbasis.api.optimize import optimize_basis
 from jaxbasis.api.select import select
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.bspline import BSpline
@@ -14,9 +16,11 @@ from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.rbf import RBF
 from jaxbasis.bases.truncated_power import TruncatedPower
 from jaxbasis.likelihood.status import Status
+from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.qr import QR
 
 __all__ = [
@@ -25,7 +29,9 @@ __all__ = [
     "BSpline",
     "Basis",
     "Cholesky",
+    "CrossCheck",
     "Custom",
+    "Descent",
     "Factor",
     "Fit",
     "FitWarning",
@@ -36,6 +42,8 @@ __all__ = [
     "Selection",
     "Status",
     "TruncatedPower",
+    "cross_check",
     "fit",
+    "optimize_basis",
     "select",
 ]

@@ -1,5 +1,6 @@
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +64,31 @@ def test_every_candidate_of_a_sweep_matches_r(case):
     for candidate, expected in zip(candidates, case["expect"]["fits"], strict=True):
         fit = jb.fit(candidate, x, y)
         check(fit, expected, fit.predict(x), fit.predict(expected["predict"]["x"]))
+
+
+@slow
+@pytest.mark.parametrize("case", reference.cases(penalised=False))
+def test_descent_agrees_with_the_closed_form(case):
+    x, y, weights = reference.problem(case)
+    with quietly():
+        both = jb.cross_check(reference.basis(case["terms"]), x, y, weights=weights)
+    assert np.all(both.gap < 1e-6) and np.all(both.descent.status == both.closed_form.status)
+
+
+@slow
+@pytest.mark.parametrize("case", reference.cases(penalised=False))
+def test_descent_agrees_in_float32(case):
+    x, y, weights = reference.problem(case)
+    both = jb.cross_check(reference.basis(case["terms"]), x, jnp.asarray(np.asarray(y)), weights=weights)
+    assert np.all(both.gap < 1e-3) and np.all(both.descent.status == both.closed_form.status)
+
+
+@slow
+@pytest.mark.parametrize("case", reference.cases(penalised=False, modes=["sweep"]))
+def test_descent_scores_a_sweep_as_r_does(case):
+    x, y, _ = reference.problem(case)
+    chosen = jb.select(map(reference.basis, case["candidates"]), x, y, criterion="aic", solver=jb.Descent())
+    close(chosen.scores, case["expect"]["aic"], 1e-10)
 
 
 @pytest.mark.parametrize("name", ["Norris", "NoInt1", "Filip", "Longley", "Wampler1", "Wampler4"])

@@ -39,7 +39,7 @@ def check_options(y: Any, intercept: Any, solver: Any) -> None:
     if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
     if not isinstance(solver, Solver):
-        raise TypeError(f"solver must be a solver, such as Cholesky() or QR(), not {_kind(solver)}.")
+        raise TypeError(f"solver must be a solver, such as Cholesky(), QR() or Descent(), not {_kind(solver)}.")
 
 
 def _kind(value: Any) -> str:

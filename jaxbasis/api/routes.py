@@ -30,7 +30,7 @@ _SMALL_SELECTION = 2**16
 
 
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
-    cost = cost_of(model, data.x)
+    cost = cost_of(model, data.x) if solver.closed_form else 2 * model.size
     if _can_share(call, model, data, solver, 1):
         shared = call.map(Kernel(projection.prepare_fit), model, data._replace(y=None), cost=1)
         if call.traced:

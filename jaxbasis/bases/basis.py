@@ -35,7 +35,7 @@ class Basis(Module):
     def bind(self, x: Any) -> Self:
         """This basis with what was left to the data (knots, boundary, centres, levels) filled in, per dataset."""
         (basis,), data, call = prepare([self], x)
-        bound = call.map(Kernel(bind_datasets), call.flatten(basis), data, cost=basis.size + 1)
+        bound = call.map(Kernel(_bind), call.flatten(basis), data, cost=basis.size + 1)
         return presented(call.restore(bound), len(call.batch))
 
     def __call__(self, x: Any) -> Float[Any, "*batch n m"]:
@@ -102,14 +102,23 @@ class Basis(Module):
         """Each term, after the position of its own first column."""
 
 
-def digests_of(basis: Basis, x: Sequence[Array]) -> list[Any]:
+def digests_of(basis: Basis, x: Sequence[Array], used: Array | None = None) -> list[Any]:
     """In a kernel: what each term needs to know of x to be bound. Candidates of one family can share it."""
-    return [per_dataset(type(term).digest, term, *own) for term, own in _share_out(basis.terms, x)]
+    digests = []
+    for term, own in _share_out(basis.terms, x):
+        if term.follows_rows and used is not None:
+            own = [jnp.where(used, variable, jnp.nan) for variable in own]
+        digests.append(per_dataset(type(term).digest, term, *own))
+    return digests
 
 
-def bind_datasets(basis: Any, data: Data, digests: Sequence[Any] | None = None) -> Any:
+def _bind(basis: Basis, data: Data) -> Basis:
+    return bind_datasets(basis, digests_of(basis, data.x))
+
+
+def bind_datasets(basis: Any, digests: Sequence[Any]) -> Any:
     """In a kernel: the basis bound to each dataset. What owes nothing to a dataset's own x stays shared."""
-    each = iter(digests_of(basis, data.x) if digests is None else digests)
+    each = iter(digests)
 
     def changes(term: "Term", digest: Any) -> dict[str, Any]:
         return {name: value for name, value in vars(term.fill(digest)).items() if value is not getattr(term, name)}

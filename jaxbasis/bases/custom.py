@@ -98,6 +98,22 @@ class Custom(Term):
     def to_textbook(self, coef: Array) -> Array:
         return jnp.concatenate([coef[:1], coef[1:] / self.scale])
 
+    @property
+    def movable(self) -> tuple[str, ...]:
+        return ("params",) if any(map(_is_float, jax.tree.leaves(self.params))) else ()
+
+    def free(self, field: str) -> list[Array]:
+        return [jnp.ones_like(leaf) for leaf in jax.tree.leaves(self.params) if _is_float(leaf)]
+
+    def nudge(self, field: str, step: Any) -> Any:
+        # A parameter's own size is the only scale there is.
+        each = iter(step)
+        return jax.tree.map(lambda p: p + jnp.where(p == 0, 1, abs(p)) * next(each) if _is_float(p) else p, self.params)
+
+
+def _is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
 
 def _is_list_of_numbers(value: Any) -> bool:
     return type(value) in (list, tuple) and bool(value) and all(isinstance(item, int | float) for item in value)

@@ -25,6 +25,8 @@ class Factor(Term):
     """
 
     levels: tuple[Any, ...] | None = eqx.field(static=True)
+    spellings: tuple[str, ...] = eqx.field(static=True)
+    """Of the levels. They tell apart factors whose levels are equal in Python, as 1, 1.0 and True are."""
 
     categorical: ClassVar[bool] = True
 
@@ -32,6 +34,7 @@ class Factor(Term):
         self.cols = arguments.one_column("Factor", col)
         self.origin = None
         self.levels = None if levels is None else tuple(map(_plain, _flat_list(levels)))
+        self.spellings = tuple(map(str, self.levels or ()))
         if self.levels is not None and (not self.levels or len(set(self.levels)) < len(self.levels)):
             raise ValueError(f"levels must list each level once, and at least one, not {levels!r}.")
 
@@ -51,7 +54,7 @@ class Factor(Term):
 
     @property
     def level_names(self) -> tuple[str, ...]:
-        return tuple(f"{self.labels[0]}[{level}]" for level in self._levels)
+        return tuple(f"{self.labels[0]}[{level}]" for level in self.spellings)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -69,11 +72,15 @@ class Factor(Term):
         present = [label for label in labels if label is not None]
         levels = self.levels or _in_order(name, present, values[0]) or (None,)
         codes: dict[Any, float] = {level: code for code, level in enumerate(levels)} | {None: np.nan}
+        if array.dtype == np.float32:
+            codes |= {np.float32(level).item(): codes[level] for level in levels if isinstance(level, float)}
         for label in present:
             if label not in codes:
                 raise ValueError(f"{name} has the unknown level {label!r}. The levels are {list(levels)}.")
         coded = np.array([codes[label] for label in labels], np.float32)[index.ravel()].reshape(array.shape)
-        return self._replace(levels=levels), [jnp.asarray(coded) if isinstance(array, jax.Array) else coded]
+        return self._replace(levels=levels, spellings=tuple(map(str, levels))), [
+            jnp.asarray(coded) if isinstance(array, jax.Array) else coded
+        ]
 
     def _traced_codes(self, name: str, array: Array) -> Array:
         """An unknown level cannot raise in here. It becomes inf, which makes a fit INVALID and a prediction NaN."""

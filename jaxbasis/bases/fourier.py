@@ -77,7 +77,15 @@ class Fourier(Term):
 
     def noise(self) -> Array:
         # With twelve points a period, the sixth sine is rounding error and nothing else.
-        return (self._multiples() * (1 + self.reach / self.period)).repeat(2)
+        return (self._multiples() * (1 + self.magnitude(self.reach) / self.period)).repeat(2)
+
+    @property
+    def movable(self) -> tuple[str, ...]:
+        return ("period",)
+
+    def nudge(self, field: str, step: Any) -> Array:
+        # A step of 1 turns the highest harmonic by about a radian at the farthest x.
+        return super().nudge(field, step / (1 + 2 * np.pi * self.harmonics * self.reach / self.period))
 
     @property
     def capacity(self) -> int:

@@ -39,16 +39,24 @@ def prepare(
     measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
     measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]
     call = Call(batch, n, precision.float_type(measured, traced=traced), traced)
-    if call.dtype == np.float32:
-        terms = _shift(terms, variables, stacked)
-        each = iter(terms)
-        bases = [basis.map_terms(lambda _: next(each)) for basis in bases]
-    flat: dict[int, Any] = {}
-    for array in [array for own in variables for array in own] + [array for _, array in response]:
-        if id(array) not in flat:
-            flat[id(array)] = call.flatten_data(array)
-    x = tuple(flat[id(array)] for own in variables for array in own)
-    data = Data(x, **{name: flat[id(array)] for name, array in response})
+    origins: dict[int, Any] = {}
+    flat: dict[tuple[int, bool], Any] = {}
+    columns, moved = [], []
+    for term, own in zip(terms, variables, strict=True):
+        if term.takes_origin:
+            origins.update({id(a): precision.origin_of(a, call.dtype) for a in own if id(a) not in origins})
+        found = [origins[id(array)] if term.takes_origin else None for array in own]
+        for array, origin in zip(own, found, strict=True):
+            if (key := (id(array), origin is None)) not in flat:
+                flat[key] = call.flatten_data(array, origin)
+            columns.append(flat[key])
+        if any(origin is not None for origin in found):
+            found = [np.zeros(()) if origin is None else origin for origin in found]
+            term = term.with_origin([origin[..., None] if stacked else origin for origin in found])
+        moved.append(term)
+    each = iter(moved)
+    bases = [basis.map_terms(lambda _: next(each)) for basis in bases]
+    data = Data(tuple(columns), **{name: call.flatten_data(array) for name, array in response})
     return [aligned(basis, len(batch) + stacked) for basis in bases], data, call
 
 
@@ -71,8 +79,9 @@ def prepare_points(
     for term, own in zip(terms, variables, strict=True):
         for position, array in enumerate(own):
             array = array if array.ndim else array.reshape(1).repeat(call.n)
-            arrays.append(array if term.origin is None else precision.shifted(array, term.origin[position]))
-    return Data(tuple(map(call.flatten_data, arrays))), call, points
+            array = array if term.origin is None else precision.shifted(array, term.origin[position])
+            arrays.append(call.flatten_data(array))
+    return Data(tuple(arrays)), call, points
 
 
 def evaluate(kernel: Kernel, basis: Any, x: Any) -> Any:
@@ -142,19 +151,3 @@ def _response(name: str, value: Any) -> Any:
     if is_sparse(value):
         return value if value.ndim == 2 and value.shape[0] > 1 else value.toarray()
     return as_numbers(name, value)
-
-
-def _shift(terms: Sequence["Term"], variables: list[list[Any]], stacked: bool) -> list["Term"]:
-    """Move x, in place in `variables`, and the terms with it, to where float32 can resolve it."""
-    arrays = {
-        id(array): array for term, own in zip(terms, variables, strict=True) if term.takes_origin for array in own
-    }
-    origins = {key: precision.origin_of(array) for key, array in arrays.items()}
-    shifted = {key: precision.shifted(arrays[key], origin) for key, origin in origins.items() if origin.any()}
-    moved = []
-    for term, own in zip(terms, variables, strict=True):
-        if term.takes_origin and any(id(array) in shifted for array in own):
-            term = term.with_origin([origins[id(array)][..., None] if stacked else origins[id(array)] for array in own])
-            own[:] = [shifted.get(id(array), array) for array in own]
-        moved.append(term)
-    return moved

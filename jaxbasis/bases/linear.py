@@ -54,7 +54,7 @@ class Linear(Term):
         return jnp.concatenate([coef[:1] - matmul(slopes, self.row(*self.shift)), slopes])
 
     def noise(self) -> Array:
-        return abs(self.shift) / self.scale
+        return jnp.stack([self.magnitude(shift, i) for i, shift in enumerate(self.shift)]) / self.scale
 
     def moved(self, by: Sequence[Any]) -> Self:
         return self._replace(shift=None, scale=None)

@@ -1,7 +1,7 @@
 """A basis with or without the constant: the whole of B, for one dataset."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -14,7 +14,15 @@ from jaxbasis.bases.basis import Basis, Variables, bind_datasets
 from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import matmul
-from jaxbasis.core.pytree import Data, Module
+from jaxbasis.core.pytree import Module
+
+
+class Tuning(NamedTuple):
+    """How a basis's own parameters were fitted to the data, which its fit must answer for."""
+
+    parameters: Array
+    steps: Array
+    converged: Array
 
 
 class Model(Module):
@@ -27,10 +35,11 @@ class Model(Module):
 
     basis: Basis
     intercept: bool = eqx.field(static=True)
+    tuning: Tuning | None = None
 
-    def bound(self, data: Data, digests: Sequence[Any] | None = None) -> Self:
+    def bound(self, digests: Sequence[Any]) -> Self:
         """Unlike the other methods, for a kernel's whole batch."""
-        return self._replace(basis=bind_datasets(self.basis, data, digests))
+        return self._replace(basis=bind_datasets(self.basis, digests))
 
     def valid(self) -> Array:
         return self.basis.valid()

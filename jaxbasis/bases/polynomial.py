@@ -30,6 +30,7 @@ class Polynomial(Term):
     radius: Any
 
     array_axes: ClassVar[dict[str, int]] = {"used": 0, "middle": 0, "radius": 0}
+    follows_rows: ClassVar[bool] = True
     takes_origin: ClassVar[bool] = True
 
     def __init__(self, col: Column = None, *, degree: int) -> None:
@@ -71,7 +72,7 @@ class Polynomial(Term):
         return in_use(self.used, self.degree)
 
     def noise(self) -> Array:
-        return jnp.arange(1, self.degree + 1, dtype=self.radius.dtype) * abs(self.middle) / self.radius
+        return jnp.arange(1, self.degree + 1, dtype=self.radius.dtype) * self.magnitude(self.middle) / self.radius
 
     def moved(self, by: Sequence[Any]) -> Self:
         return self._replace(middle=None, radius=None)

@@ -70,6 +70,9 @@ class RBF(Term):
         """The centres as `(k, d)`, with 0 for those that are padding."""
         return jnp.where(self.live()[:, None], self.centers.reshape(self.count, -1), 0)
 
+    def _widths(self) -> Array:
+        return jnp.where(self.width > 0, self.width, 1).reshape(-1, 1)
+
     def live(self) -> Array:
         return jnp.isfinite(self.centers.reshape(self.count, -1)).all(1)
 
@@ -80,8 +83,7 @@ class RBF(Term):
         offsets = jnp.stack(x)[None] - self._points()
         if self.scale is not None:
             offsets = offsets / self.scale[None]
-        width = jnp.where(self.width > 0, self.width, 1).reshape(-1, 1)
-        return jnp.where(self.live(), jnp.exp(-((offsets / width) ** 2).sum(1) / 2), 0)
+        return jnp.where(self.live(), jnp.exp(-((offsets / self._widths()) ** 2).sum(1) / 2), 0)
 
     @property
     def is_bound(self) -> bool:
@@ -113,6 +115,21 @@ class RBF(Term):
         xp = namespace(by)
         amount = xp.stack(xp.broadcast_arrays(*by), axis=-1)
         return self._replace(centers=self.centers + (amount if len(by) == 1 else amount[..., None, :]))
+
+    @property
+    def movable(self) -> tuple[str, ...]:
+        return ("centers", "width")
+
+    def free(self, field: str) -> Array:
+        value = getattr(self, field)
+        live = self.live() if value.shape[:1] == (self.count,) else self.live().any()
+        return jnp.broadcast_to(live, value.T.shape).T.astype(value.dtype)
+
+    def nudge(self, field: str, step: Any) -> Array:
+        if field == "width":
+            return super().nudge(field, step)
+        reach = self._widths() * (1 if self.scale is None else self.scale[None])
+        return self.centers + (reach * step.reshape(self.count, -1)).reshape(step.shape)
 
     @property
     def capacity(self) -> int:

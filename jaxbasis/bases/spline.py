@@ -15,6 +15,9 @@ from jaxbasis.bases.ranges import extent, finite_range, is_point
 from jaxbasis.bases.term import Term, in_use, resize
 from jaxbasis.core.arrays import divide, if_any
 
+# A knot may come e to this power times nearer to the boundary than it started, which float32 can still tell apart.
+_FARTHEST = 10
+
 
 class Pieces(NamedTuple):
     """A spline basis as polynomials between its edges, on which function `piece + i` is the i-th that is not zero."""
@@ -173,6 +176,22 @@ class Spline(Term):
             knots=None if self.knots is None else self.knots + by[0][..., None],
             boundary=None if self.boundary is None else tuple(end + by[0] for end in self.boundary),
         )
+
+    @property
+    def movable(self) -> tuple[str, ...]:
+        return ("knots",) if self.count else ()
+
+    def free(self, field: str) -> Array:
+        return self._is_live(self.knots).astype(self.knots.dtype)
+
+    def nudge(self, field: str, step: Any) -> Array:
+        # A step adds to the logit of a knot's place in the boundary, and 1 is about the distance between knots.
+        live, (low, high) = self._is_live(self.knots), self._boundary
+        knots = jnp.where(live, self.knots, 0)
+        below, above = jnp.where(live, knots - low, 1), jnp.where(live, high - knots, 1)
+        stretch = jnp.expm1(jnp.clip(step * 2 / (self.count + 1), -_FARTHEST, _FARTHEST))
+        moved = knots + below * (above * stretch / (below * (1 + stretch) + above))
+        return jnp.where(live & (moved > low) & (moved < high), moved, self.knots)
 
     @property
     def capacity(self) -> int:

@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.basis import Basis, Variables
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import eps, is_traced, namespace
 from jaxbasis.host.values import Column
 
 
@@ -21,12 +21,14 @@ class Term(Basis):
 
     cols: tuple[Column, ...] = eqx.field(static=True)
     origin: tuple[Any, ...] | None
-    """Set in float32 only: per variable, what was subtracted from x and from the term's own locations."""
+    """Where x is far from 0: per variable, what was subtracted from it and from the term's own locations."""
 
     array_axes: ClassVar[dict[str, int]] = {}
     """For each field that holds arrays, how many last axes belong to one dataset."""
     categorical: ClassVar[bool] = False
     """Whether the term reads labels, not numbers."""
+    follows_rows: ClassVar[bool] = False
+    """Whether `fill` only conditions the working columns, and should see just the rows that a fit uses."""
     takes_origin: ClassVar[bool] = False
     """Whether the term implements `moved`, and adds `offset` back where it needs the true x."""
 
@@ -94,7 +96,7 @@ class Term(Basis):
                 )
         return self._replace(**changes)
 
-    # Large x in float32
+    # An x far from 0
 
     def moved(self, by: Sequence[Any]) -> Self:
         """This term with an amount per variable added to its locations."""
@@ -109,8 +111,32 @@ class Term(Basis):
     def without_origin(self) -> Self:
         if self.origin is None:
             return self
-        by = [each.astype(float) if isinstance(each, np.ndarray) else each for each in self.origin]
-        return self.moved(by)._replace(origin=None)
+        # Outside a trace, NumPy's float64 holds the sums even if JAX has no such type.
+        term = self if any(map(is_traced, jax.tree.leaves(self))) else jax.tree.map(np.asarray, self)
+        by = [each.astype(float) if isinstance(each, np.ndarray) else each for each in term.origin or ()]
+        return term.moved(by)._replace(origin=None)
+
+    def magnitude(self, local: Array, variable: int = 0) -> Array:
+        """The size, to which its rounding error is in proportion, of an x that is `local` from the origin."""
+        return abs(local) + abs(self.offset(variable)) * (float(np.finfo(float).eps) / eps(local))
+
+    # What `optimize_basis` can move
+
+    @property
+    def movable(self) -> tuple[str, ...]:
+        """The fields that hold parameters."""
+        return ()
+
+    def free(self, field: str) -> Any:
+        """In the shape of a movable field: 1 for each parameter that has an effect, and 0 for padding."""
+        return jnp.ones_like(getattr(self, field))
+
+    def freedom(self, fields: Sequence[str]) -> dict[str, Any]:
+        return {field: self.free(field) for field in self.movable if field in fields}
+
+    def nudge(self, field: str, step: Any) -> Any:
+        """A movable field after a step of any size, where 1 is a large one. By default it is a positive scale."""
+        return getattr(self, field) * jnp.exp(step)
 
     # Candidates of one family are padded to one size and stacked, so that they compile once.
 

@@ -10,6 +10,7 @@ from jaxbasis.bases.model import Model
 from jaxbasis.engine.sample import Sample
 from jaxbasis.likelihood.gaussian import Squares, Statistics, statistics
 from jaxbasis.likelihood.status import has_answer, status_of
+from jaxbasis.solvers.solver import Progress
 
 
 class Frame(NamedTuple):
@@ -25,6 +26,7 @@ class Estimate(NamedTuple):
     coef: Float[Array, "batch p"]
     """Of the working columns. NaN where there is no answer."""
     statistics: Statistics
+    progress: Progress | None = None
 
 
 class Reported(NamedTuple):
@@ -39,6 +41,8 @@ def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid:
     """The status and criteria of solutions. All arguments broadcast, so they may have an axis of candidates too."""
     rank = (frame.factor[..., 0] > 0).sum(-1, dtype=jnp.int32)
     edf = rank.astype(squares.rss.dtype)
+    if (tuning := frame.model.tuning) is not None:
+        edf, converged = edf + tuning.parameters, converged & tuning.converged
     invalid = invalid | ~jnp.isfinite(squares.rss + squares.total)
     status = status_of(sample.n, edf, deficient=rank < live.sum(-1), invalid=invalid, converged=converged)
     squares = squares if frame.model.intercept else squares._replace(null=squares.total)

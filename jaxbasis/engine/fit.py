@@ -2,6 +2,7 @@
 
 from jax import Array
 
+from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import design_for
@@ -16,10 +17,9 @@ from jaxbasis.solvers.solver import Solver
 def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[Reported, Array]:
     """The fits, and which are settled. Without `fallback`, only those of full rank and good condition are."""
     data, unit = units.in_own_units(data)
-    found, settled = estimate(model.bound(data), sample_of(data, model.basis.arity, fallback), solver, fallback)
-    found = Estimate(
-        found.frame, units.restore_coef(found.coef, unit), units.restore_statistics(found.statistics, unit)
-    )
+    sample = sample_of(data, model.basis.arity, fallback)
+    found, settled = estimate(model.bound(digests_of(model.basis, data.x, sample.focus)), sample, solver, fallback)
+    found = units.restore_estimate(found, unit)
     return report(found, full_rank=not fallback), settled if fallback else settled & ~is_deficient(found.frame)
 
 
@@ -28,4 +28,5 @@ def estimate(model: Model, sample: Sample, solver: Solver, fallback: bool) -> tu
     solution = solve(design, sample.weights, sample.y, solver, fallback)
     frame, invalid = Frame(model, solution.factor, solution.slack), sample.invalid_for(design)
     statistics = assess(frame, design.info.live, sample, solution.squares, invalid, solution.converged)
-    return Estimate(frame, blank_unanswered(solution.coef, statistics), statistics), solution.settled | invalid
+    found = Estimate(frame, blank_unanswered(solution.coef, statistics), statistics, solution.progress)
+    return found, solution.settled | invalid

@@ -4,6 +4,7 @@ The factor comes from QR, whose cost is spread over the batch. With orthonormal 
 Only that factor needs `solve`'s derivative rule; the rest is linear in y.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,8 @@ from jaxtyping import Bool, Float, Int
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import divide, einsum, if_any, matmul, times_rows
-from jaxbasis.core.pytree import Data, choose, per_dataset, spread
+from jaxbasis.core.pytree import Data, choose, per_dataset
+from jaxbasis.core.rules import with_derivative
 from jaxbasis.designs.choice import dense_design
 from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame, Reported, assess, blank_unanswered
@@ -57,32 +59,24 @@ class SharedCandidates(NamedTuple):
     """Where each candidate's columns lie in `weighted`."""
 
 
-@jax.custom_jvp
-def _as_orthonormal(columns: Array, factor: Array, dense: Array) -> Array:
-    """Q's columns, which are the more accurate, with the derivative of BR⁻¹."""
-    return columns
-
-
-@_as_orthonormal.defjvp
-def _as_orthonormal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    def product(factor: Array, dense: Array) -> Array:
-        return einsum("pqb,bpn->bqn", triangular.inverse(factor), dense)
-
-    return _as_orthonormal(*primals), jax.jvp(product, primals[1:], tangents[1:])[1]
+def _over_factor(factor: Array, dense: Array) -> Array:
+    """BR⁻¹. It has the derivative of Q, which has the more accurate value."""
+    return einsum("pqb,bpn->bqn", triangular.inverse(factor), dense)
 
 
 def _project(model: Model, sample: Sample) -> Projector:
     design, weights = dense_design(model, sample.x), sample.weights
     q, factor, slack = orthonormalise(*lax.stop_gradient((design, weights)))
     factor = as_factor(factor, design, weights)
-    columns = _as_orthonormal(divide(q, jnp.sqrt(lax.stop_gradient(weights))[:, None]), factor, design.dense())
+    columns = divide(q, jnp.sqrt(lax.stop_gradient(weights))[:, None])
+    columns = with_derivative(lambda push, *_: push(_over_factor), columns, factor, design.dense())
     frame = Frame(model, jnp.moveaxis(factor, -1, 0), slack)
     return Projector(frame, columns, design.info.live, sample.invalid_for(design))
 
 
 def prepare_fit(model: Model, data: Data) -> SharedFit:
     sample = sample_of(data, model.basis.arity)
-    projector = _project(model.bound(data), sample)
+    projector = _project(model.bound(digests_of(model.basis, data.x, sample.focus)), sample)
     identity = jnp.eye(model.size, dtype=sample.y.dtype)[None]
     weighted = projector.columns * sample.weights[:, None]
     return SharedFit(projector, sample, weighted, *per_dataset(convert, projector.frame, identity))
@@ -91,9 +85,10 @@ def prepare_fit(model: Model, data: Data) -> SharedFit:
 def prepare_candidates(parameters: tuple[Model, Array, Array], data: Data) -> SharedCandidates:
     """`real` lists the columns that are not padding, counting through all candidates."""
     models, real, slots = parameters
-    sample, digests = sample_of(data, models.basis.arity), digests_of(candidate(models, 0).basis, data.x)
+    sample = sample_of(data, models.basis.arity)
+    digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
     projectors = lax.map(
-        lambda index: _project(candidate(models, index).bound(data, digests), sample), jnp.arange(slots.shape[1])
+        lambda index: _project(candidate(models, index).bound(digests), sample), jnp.arange(slots.shape[1])
     )
     projectors = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), projectors)
     columns = projectors.columns.reshape(1, -1, sample.y.shape[1])[:, real[0]]
@@ -101,14 +96,10 @@ def prepare_candidates(parameters: tuple[Model, Array, Array], data: Data) -> Sh
     return SharedCandidates(projectors, sample, weighted, slots)
 
 
-def _has_gaps(data: Data) -> Array:
-    return ~jnp.isfinite(lax.stop_gradient(data.y).sum(1))
-
-
 def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
     """The fits, and which are settled: those without a gap."""
     projector, sample, weights = shared.projector, shared.sample, shared.sample.weights
-    scaled, unit = units.in_own_units(data)
+    scaled, unit = units.in_own_units(Data((), data.y, weights))
     y = scaled.y
     z = times_rows(y, shared.weighted[0])
     total = (weights * y**2).sum(1)
@@ -134,28 +125,23 @@ def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
 
 def fit_shared_or_each(shared: SharedFit, data: Data, solver: Solver) -> tuple[Reported, Array]:
     """For traced data, in which nobody can look for gaps beforehand."""
-    model, count = shared.projector.frame.model, len(data.y)
-
-    def without_model(result: tuple[Reported, Array]) -> Any:
-        return spread(_with_model(result, None), count)
-
-    each = jax.checkpoint(lambda model, data: without_model(fit_each(model, data, solver, True)))
-    return _with_model(
-        if_any(_has_gaps(data), lambda: each(model, data), lambda: without_model(fit_shared(shared, data))), model
-    )
+    each = jax.checkpoint(lambda model, data: fit_each(model, data, solver, True))
+    return _by_gaps(data, lambda: each(shared.projector.frame.model, data), lambda: fit_shared(shared, data))
 
 
-def _with_model(result: tuple[Reported, Array], model: Any) -> tuple[Reported, Array]:
-    reported, settled = result
-    estimate = reported.estimate._replace(frame=reported.estimate.frame._replace(model=model))
-    return reported._replace(estimate=estimate), settled
+def _by_gaps(data: Data, each: Callable[[], Any], at_once: Callable[[], Any]) -> Any:
+    """`each` if y has a gap anywhere, else `at_once`, whose shared results are repeated to match."""
+    each = jax.jit(each)
+    like = jax.eval_shape(each)
+    gaps = ~jnp.isfinite((lax.stop_gradient(data.y) ** 2).sum(1))
+    return if_any(gaps, each, lambda: jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), at_once(), like))
 
 
 def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple[Winners, Array]:
     """The winners, and which are settled: those without a gap. Only winners get coefficients."""
     projectors, sample, weights, slots = shared.projectors, shared.sample, shared.sample.weights, shared.slots[0]
     frames = projectors.frame
-    scaled, unit = units.in_own_units(data)
+    scaled, unit = units.in_own_units(Data((), data.y, weights))
     y, mean = scaled.y, jnp.zeros_like(scaled.y[:, 0])
     if frames.model.spans_constant:
         mean = divide((weights * y).sum(1), weights.sum(1))
@@ -203,6 +189,6 @@ def select_shared_or_each(
 
     def all_at_once() -> tuple[Winners, Array]:
         winners, settled = select_shared(shared, data, criterion)
-        return spread((winners.with_own_frames(), settled), len(data.y))
+        return winners.with_own_frames(), settled
 
-    return if_any(_has_gaps(data), lambda: each(shared.projectors.frame.model, data), all_at_once)
+    return _by_gaps(data, lambda: each(shared.projectors.frame.model, data), all_at_once)

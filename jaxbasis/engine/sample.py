@@ -1,18 +1,18 @@
 """Which rows each dataset uses."""
 
 import functools
-from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.ranges import without_gaps
-from jaxbasis.core.pytree import Data, per_dataset
+from jaxbasis.core.pytree import Data, Module, per_dataset
 from jaxbasis.designs.design import Design
 
 
-class Sample(NamedTuple):
+class Sample(Module):
     """Data made finite, in which a row that is left out has weight 0."""
 
     x: list[Float[Array, "batch n"]]
@@ -21,6 +21,12 @@ class Sample(NamedTuple):
     n: Int[Array, " batch"]
     log_weights: Float[Array, " batch"]
     invalid: Bool[Array, " batch"]
+    careful: bool = eqx.field(static=True)
+
+    @property
+    def focus(self) -> Bool[Array, "batch n"] | None:
+        """The rows on which to condition the working columns, where that is worth a design for each dataset."""
+        return self.weights > 0 if self.careful else None
 
     def invalid_for(self, design: Design) -> Bool[Array, " batch"]:
         if design.broken.shape[1] == 1:
@@ -47,7 +53,7 @@ def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
         n, log_weights = used.sum(1).astype(jnp.int32), jnp.zeros(1, y.dtype)
     else:
         n, log_weights = wanted.sum(1, dtype=jnp.int32), jnp.log(jnp.where(wanted, weights, 1)).sum(1)
-    return Sample(x, jnp.where(wanted, y, 0), used, n, log_weights, invalid)
+    return Sample(x, jnp.where(wanted, y, 0), used, n, log_weights, invalid, careful)
 
 
 def _all(conditions: list[Array]) -> Array:

@@ -56,13 +56,14 @@ def select_each(models: Model, data: Data, count: int, criterion: str, solver: S
     """
     data, unit = units.in_own_units(data)
     sample = sample_of(data, models.basis.arity, fallback)
-    digests = digests_of(candidate(models, 0).basis, data.x)
+    digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
     batch = datasets((models, data))
 
     @jax.jit
     @jax.checkpoint
     def fit(index: Array) -> tuple[Estimate, Array]:
-        return spread(estimate(candidate(models, index).bound(data, digests), sample, solver, fallback), batch)
+        found, settled = estimate(candidate(models, index).bound(digests), sample, solver, fallback)
+        return spread((found._replace(progress=None), settled), batch)
 
     def step(state: tuple[Estimate, Array, Array], index: Array) -> tuple[tuple[Estimate, Array, Array], Array]:
         leader, best, all_settled = state

@@ -12,6 +12,7 @@ from jaxbasis.core.pytree import Data, Tree, datasets
 from jaxbasis.host import sources
 from jaxbasis.host.chunks import map_chunks
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.precision import shifted
 from jaxbasis.host.shapes import Shape, with_axes
 from jaxbasis.host.sizes import padded_length
 from jaxbasis.host.traced import map_traced
@@ -39,8 +40,12 @@ class Call:
         """For a kernel, a pytree whose leaves each start with an axis per batch axis."""
         return jax.tree.map(self._flatten, tree)
 
-    def flatten_data(self, array: Any) -> Any:
-        """For a kernel, an array with observations on its last axis."""
+    def flatten_data(self, array: Any, origin: Any = None) -> Any:
+        """For a kernel, an array with observations on its last axis, less an `origin` per dataset."""
+        if origin is not None and not self.traced and math.prod(array.shape[:-1]) > 1:
+            return sources.Shifted(self.flatten_data(array), self.flatten_data(origin[..., None]))
+        if origin is not None:
+            array = shifted(array, origin)
         if not is_sparse(array):
             array = with_axes(array, len(self.batch) + 1)
         if not self.traced:

@@ -26,6 +26,17 @@ class Gathered:
         return np.broadcast_to(self.array, self.batch + self.shape[1:])[index]
 
 
+class Shifted:
+    """Flat datasets less an origin for each."""
+
+    def __init__(self, source: Any, origin: Any) -> None:
+        self.source, self.origin = source, origin
+        self.shape, self.dtype = source.shape, np.dtype(float)
+
+    def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
+        return self.source[chunk] - self.origin[chunk if self.origin.shape[0] > 1 else slice(None)]
+
+
 def flatten(array: Any, batch: Shape) -> Any:
     """An array with an axis per batch axis, as one with a single axis of datasets, of length 1 if it is shared."""
     if is_sparse(array):

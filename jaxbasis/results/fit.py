@@ -109,6 +109,18 @@ class Fit(Batched):
         """n rss / (n − edf)²."""
         return self._each(self._statistics.gcv)
 
+    @property
+    def steps(self) -> Int[Any, "*batch"] | None:
+        """How many steps `Descent` or `optimize_basis` took. None for a closed-form fit."""
+        record = self._reported.estimate.progress or self._model.tuning
+        return None if record is None else self._each(record.steps)
+
+    @property
+    def loss_history(self) -> Float[Any, "*batch max_steps+1"] | None:
+        """With `Descent(history=True)`: the rss at the start and after each step, then NaN."""
+        progress = self._reported.estimate.progress
+        return None if progress is None else progress.losses
+
     def predict(self, x: Any, derivative: int = 0, *, wrt: Column = None) -> Float[Any, "*batch m"]:
         """The fitted curve at `x`, and NaN where the data do not determine it.
 

@@ -62,6 +62,8 @@ class Selection(Batched):
         def contender(family: int) -> tuple[Any, Any, Any, Statistics]:
             index = winners[family].best
             score = xp.take_along_axis(winners[family].scores, index[..., None], -1)[..., 0]
+            if criterion == "gcv":
+                score = _log_gcv(winners[family].statistics)
             position = xp.asarray(np.asarray(members[family].positions, np.int32))[index]
             return score, position, xp.full_like(index, family), winners[family].statistics
 
@@ -158,6 +160,13 @@ class Selection(Batched):
 
 
 _BLANKS = {"edf": np.nan, "rss": np.nan, "r_squared": np.nan, "loglik": -np.inf} | dict.fromkeys(CRITERIA, np.inf)
+
+
+def _log_gcv(found: Statistics) -> Any:
+    """n log(gcv) up to a constant, which unlike gcv itself is within float32's range for any y."""
+    xp, usable = namespace(found), is_usable(found.status)
+    n = xp.maximum(found.n, 1).astype(found.edf.dtype)
+    return -2 * found.loglik - 2 * n * xp.log1p(xp.where(usable, -found.edf / n, 0))
 
 
 def _without_padding(estimate: Estimate, capacities: Sequence[int]) -> Estimate:

@@ -5,12 +5,19 @@ from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.ranges import ROUNDING
 from jaxbasis.core.arrays import divide, eps
 from jaxbasis.designs.design import Design
 from jaxbasis.likelihood.gaussian import Squares
+
+
+class Progress(NamedTuple):
+    """What an iterative solver did."""
+
+    steps: Int[Array, " batch"]
+    losses: Float[Array, "batch steps"] | None
 
 
 class Solution(NamedTuple):
@@ -22,6 +29,7 @@ class Solution(NamedTuple):
     settled: Bool[Array, " batch"]
     """False where the answer cannot be trusted without the fallback."""
     converged: Bool[Array, " batch"]
+    progress: Progress | None = None
 
 
 class Solver(ABC):

@@ -136,3 +136,19 @@ def test_float32_data_whose_squares_are_out_of_range(scale):
 def test_mistakes_raise(arguments, error, message):
     with pytest.raises(error, match=message):
         jb.fit(**{"basis": jb.Linear(), "x": [1, 2, 3], "y": [2, 1, 4]} | arguments)
+
+
+@pytest.mark.parametrize("batch", [slice(None), slowly(0)], ids=["batch", "one"])
+@pytest.mark.parametrize(("convert", "tolerance"), [(np.asarray, 1e-9), slowly(jnp.asarray, 1e-3)])
+def test_rows_that_are_left_out_cost_a_polynomial_no_rank(batch, convert, tolerance):
+    x, y = np.arange(1900.0, 2020), curves(9, 120)[1]
+    y[0, :-15] = np.nan
+    fit = jb.fit(jb.Polynomial(degree=9), x, convert(y[batch]))
+    expected = least_squares(np.polynomial.chebyshev.chebvander(np.linspace(-1, 1, 15), 9), y[0, -15:])
+    close(np.ravel(fit.rss)[0], expected[1], tolerance)
+
+
+def test_a_fill_value_in_a_row_that_is_left_out_is_harmless_in_float32():
+    x, y = (array.astype("f4") for array in curves(gaps=0.1))
+    x[3], y[:, 3] = np.nan, 9.97e36
+    check_each(jb.fit(SPLINE, x, y), x.astype(float), y.astype(float), tolerance=1e-4)

@@ -145,3 +145,13 @@ def test_memory_does_not_grow_as_datasets_by_candidates_by_observations(own_x):
 def test_mistakes_raise(arguments, error, message):
     with pytest.raises(error, match=message):
         jb.select(**{"candidates": [jb.Linear()], "x": [1, 2, 3], "y": [2, 1, 4]} | arguments)
+
+
+@slow
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_gcv_chooses_rightly_where_float32_cannot_hold_its_scores(scale):
+    x, y = curves(1)
+    chosen = jb.select(
+        [jb.Linear(), jb.Polynomial(degree=5)], x.astype("f4"), (scale * y[0]).astype("f4"), criterion="gcv"
+    )
+    assert chosen.best == 1

@@ -113,3 +113,22 @@ def test_host_timestamps_survive_a_float32_fit(basis):
     exact, rounded = jb.fit(basis, x, y), jb.fit(basis, x, jnp.asarray(y))
     close(rounded.predict(x + 1e4), exact.predict(x + 1e4), 1e-4)
     close(rounded.coef[-2:], exact.coef[-2:], 1e-3)
+    close(rounded.basis(x), exact.basis(x), 1e-4)
+    close(jax.jit(lambda fit: fit.predict(x))(exact), exact.predict(x), 1e-4)
+
+
+@slow
+def test_integer_timestamps_survive_in_a_jax_array():
+    x = jnp.asarray(1_700_000_000 + np.arange(100))
+    fit = jax.jit(lambda x: jb.fit(jb.Linear(), x, np.arange(100.0)))(x)
+    close(fit.coef[1], 1, 1e-5)
+    close(fit.predict(x[:3] - 300), [-300, -299, -298], 1e-5)
+
+
+@slow
+def test_datasets_each_far_from_zero_in_their_own_way():
+    x, y = curves(own_x=True)
+    far = x + 1e9 * np.arange(1, 13)[:, None]
+    expected = jb.fit(jb.BSpline(df=6), x, y).predict(x)
+    close(jb.fit(jb.BSpline(df=6), far, y).predict(far), expected, 1e-5)
+    close(jb.fit(jb.BSpline(df=6), far, jnp.asarray(y)).predict(far), expected, 1e-4)

@@ -115,3 +115,10 @@ def test_custom_that_is_not_finite_spoils_only_datasets_that_use_the_row():
 def test_mistakes_raise(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_levels_keep_their_own_spelling_and_order():
+    codes = np.arange(90) % 2
+    assert [jb.Factor().bind(column).names for column in (codes == 1, codes)] == [("x[True]",), ("x[1]",)]
+    assert jb.Factor().bind(pl.Series(["hi", "lo"], dtype=pl.Enum(["lo", "hi"]))).levels == ("lo", "hi")
+    close(jb.Factor(levels=[0.1, 0.2])(np.array([0.1, 0.2], "f4")), [[0], [1]])

@@ -1,0 +1,47 @@
+"""`cross_check`."""
+
+from typing import Any
+
+from jaxbasis.api import checks
+from jaxbasis.api.routes import run_fit
+from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.inputs import prepare
+from jaxbasis.bases.model import Model
+from jaxbasis.engine.gap import gap_between
+from jaxbasis.host.kernel import Kernel
+from jaxbasis.results.cross_check import CrossCheck
+from jaxbasis.results.fit import Fit
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.descent import Descent, check_settings
+from jaxbasis.solvers.solver import Solver
+
+
+def cross_check(
+    basis: Basis,
+    x: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    solver: Solver = Descent(),
+    tol: float | None = None,
+) -> CrossCheck:
+    """Fit by the closed form and by `solver`, and say whether their fitted values agree.
+
+    Args:
+        solver: the second solver.
+        tol: the largest `gap` that counts as agreement: 1e-6, or 1e-3 in float32.
+
+    The other arguments are those of `fit`.
+    """
+    checks.check_basis("basis", basis)
+    checks.check_options(y, intercept, solver)
+    check_settings(None, None, tol)
+    (basis,), data, call = prepare([basis], x, y, weights)
+    model = call.flatten(Model(basis, bool(intercept)))
+    closed, descent = (run_fit(call, model, data, each) for each in (Cholesky(), solver))
+    both = [(each.estimate.frame.model, each.estimate.coef) for each in (closed, descent)]
+    gap, agree = call.restore(call.map(Kernel(gap_between, (tol,)), both, data, cost=model.size))
+    result = CrossCheck(Fit(call.restore(closed)), Fit(call.restore(descent)), gap[()], agree[()])
+    checks.warn_of_trouble(call, result.descent.status)
+    return result

@@ -1,0 +1,30 @@
+"""How far apart two fits of the same model are."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import eps
+from jaxbasis.core.pytree import Data
+from jaxbasis.designs.choice import design_for
+from jaxbasis.engine import units
+from jaxbasis.engine.sample import sample_of
+from jaxbasis.solvers.solver import null_squares
+
+_AGREEMENT = {"float64": 1e-6, "float32": 1e-3}
+# Each fit rounds its values by a few eps of y, which is much against the SD of a y with a large mean.
+_ROUNDING = 4
+
+
+def gap_between(fits: Sequence[tuple[Model, Array]], data: Data, tol: float | None) -> tuple[Array, Array]:
+    """The weighted RMS difference of the fitted values over the SD of y, and whether it is within `tol`."""
+    data, unit = units.in_own_units(data)
+    sample, tol = sample_of(data, fits[0][0].basis.arity), tol or _AGREEMENT[data.y.dtype.name]
+    first, second = (design_for(model, sample.x, len(coef)).matvec(coef.T) for model, coef in fits)
+    apart = first - second if unit is None else (first - second) / unit[:, None]
+    rounding = (_ROUNDING * eps(first) / tol) ** 2 * (sample.weights * sample.y**2).sum(1)
+    spread = jnp.maximum(null_squares(sample.weights, sample.y), jnp.maximum(rounding, jnp.finfo(first.dtype).tiny))
+    gap = jnp.sqrt((sample.weights * apart**2).sum(1) / spread)
+    return gap, gap <= tol

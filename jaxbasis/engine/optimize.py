@@ -1,0 +1,171 @@
+"""Variable projection: an optimiser moves a basis's own parameters, and at each step the closed form gives ω."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
+
+from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.model import Model, Tuning
+from jaxbasis.core.arrays import einsum, eps
+from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, take_datasets
+from jaxbasis.designs.choice import design_for
+from jaxbasis.engine import units
+from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.marquardt import levenberg_marquardt, solve_symmetric
+from jaxbasis.solvers.solve import solve
+
+Steps = Float[Array, "batch q"]
+"""How far each parameter has moved from its start, on a scale on which 1 is far."""
+
+# A search has stalled when so many steps together lower AIC by less than this. Widths, say, may creep on for ever.
+_STALL_MARQUARDT, _STALL_OTHERS = (10, 1e-2), (200, 1e-3)
+# The curvature costs a pass over the data for each parameter. With more than these, L-BFGS is cheaper.
+_MOST_FOR_MARQUARDT = 100
+
+
+class Search(NamedTuple):
+    fields: tuple[str, ...]
+    optimizer: Any
+    max_steps: int | None
+    tol: float | None
+
+
+def tune(model: Model, data: Data, search: Search, differentiable: bool) -> Model:
+    """The model bound to each dataset, with its parameters moved to where the rss is least."""
+    data, _ = units.in_own_units(data)
+    sample = sample_of(data, model.basis.arity)
+    start = model.bound(digests_of(model.basis, data.x, sample.focus))
+    count = datasets((start, sample))
+    free = per_dataset(lambda model: _flat([term.freedom(search.fields) for term in model.basis.terms]), start)
+    at_start = jnp.zeros((count, free.shape[1]), sample.y.dtype)
+    steps, taken, converged = _minimise(*lax.stop_gradient((start, sample)), at_start, search)
+    if differentiable:
+        steps = _as_optimum(steps, lambda steps: _rss(start, sample, steps, search.fields).sum())
+    tuning = Tuning(free.sum(1), taken, converged)
+    return _moved(start, steps, search.fields)._replace(tuning=tuning)
+
+
+def _flat(tree: Any) -> Array:
+    return ravel_pytree(tree)[0]
+
+
+def _moved(start: Model, steps: Steps, fields: tuple[str, ...]) -> Model:
+    def changes(model: Model, steps: Array) -> list[dict[str, Any]]:
+        terms = model.basis.terms
+        each = ravel_pytree([term.freedom(fields) for term in terms])[1](steps)
+        return [
+            {name: term.nudge(name, step) for name, step in own.items()} for term, own in zip(terms, each, strict=True)
+        ]
+
+    each = iter(per_dataset(changes, start, steps))
+    return start._replace(basis=start.basis.map_terms(lambda term: term._replace(**next(each))))
+
+
+def _rss(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) -> Float[Array, " batch"]:
+    design = design_for(_moved(start, steps, fields), sample.x, len(steps))
+    rss = solve(design, sample.weights, sample.y, Cholesky(), fallback=True).squares.rss
+    return jnp.where(sample.invalid_for(design), jnp.inf, rss)
+
+
+def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) -> tuple[Array, Steps, Array]:
+    """The rss, its gradient, and Kaufman's curvature: from the part of each ∂B ω that ω cannot make up for."""
+    design, moves = jax.linearize(lambda steps: design_for(_moved(start, steps, fields), sample.x, len(steps)), steps)
+    weights = jnp.broadcast_to(sample.weights, (len(steps), sample.y.shape[1]))
+    found = solve(design, weights, sample.y, Cholesky(), fallback=True)
+    fitted, refit = jax.linearize(lambda design: design.matvec(found.coef.T), design)
+    jacobian = jax.vmap(lambda unit: refit(moves(jnp.broadcast_to(unit, steps.shape))))(
+        jnp.eye(steps.shape[1], dtype=steps.dtype)
+    )
+    weighted, factor = jacobian * weights[None], jnp.moveaxis(found.factor, 0, -1)
+    absorbed = jax.vmap(lambda column: triangular.forward(factor, design.rmatvec(column)))(weighted)
+    curvature = einsum("ibn,jbn->bij", weighted, jacobian) - einsum("ipb,jpb->bij", absorbed, absorbed)
+    slope = -(weighted * (sample.y - fitted)[None]).sum(2).T
+    return jnp.where(sample.invalid_for(design), jnp.inf, found.squares.rss), 2 * slope, 2 * curvature
+
+
+class _Walk(NamedTuple):
+    steps: Steps
+    inner: Any
+    best: Steps
+    least: Array
+    first: Array
+    mark: Array
+    """The least rss when it last fell by enough to count."""
+    idle: Array
+    taken: Array
+    done: Array
+
+
+def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> tuple[Steps, Array, Array]:
+    """The best steps seen, how many were tried, and whether the search converged."""
+    import optax
+
+    count, q = at_start.shape
+    marquardt = search.optimizer is None and q <= _MOST_FOR_MARQUARDT
+    optimizer = optax.with_extra_args_support(levenberg_marquardt() if marquardt else search.optimizer or optax.lbfgs())
+    max_steps = search.max_steps or (500 if marquardt else 10_000)
+    patience, least_gain = _STALL_MARQUARDT if marquardt else _STALL_OTHERS
+    tol = search.tol or max(1e-10, 4 * eps(at_start))
+    worthwhile = jnp.maximum(least_gain / jnp.maximum(sample.n, 1).astype(at_start.dtype), tol)
+    exact = (16 * eps(at_start)) ** 2 * (sample.weights * sample.y**2).sum(1)
+
+    def look(steps: Steps) -> tuple[Array, Steps, Array | None]:
+        if marquardt:
+            return _gauss_newton(start, sample, steps, search.fields)
+        rss, pull_back = jax.vjp(lambda steps: _rss(start, sample, steps, search.fields), steps)
+        return rss, pull_back(jnp.ones_like(rss))[0], None
+
+    def update(index: Array, walk: _Walk, rss: Array, slope: Array, curvature: Array | None) -> Any:
+        """For one dataset. The optimiser sees a loss that starts at 1."""
+
+        def value_fn(steps: Array) -> Array:
+            return _rss(*take_datasets((start, sample), index[None]), steps[None], search.fields)[0] / walk.first
+
+        value, grad, curvature = jax.tree.map(lambda each: each / walk.first, (rss, slope, curvature))
+        more = {} if curvature is None else {"curvature": curvature}
+        return optimizer.update(grad, walk.inner, walk.steps, value=value, grad=grad, value_fn=value_fn, **more)
+
+    def step(walk: _Walk) -> _Walk:
+        rss, slope, curvature = look(walk.steps)
+        better, gained = rss < walk.least, rss < walk.mark * (1 - worthwhile)
+        seen = walk._replace(
+            best=choose(better, walk.steps, walk.best),
+            least=jnp.where(better, rss, walk.least),
+            first=jnp.where(walk.taken == 0, rss, walk.first),
+            mark=jnp.where(gained, rss, walk.mark),
+            idle=jnp.where(gained, 0, walk.idle + 1),
+        )
+        updates, inner = jax.vmap(update)(jnp.arange(count), seen, rss, slope, curvature)
+        # A start that is invalid has nowhere to go, nor has a fit that is exact.
+        done = (seen.idle >= patience) | (seen.least <= exact) | jnp.isinf(seen.least)
+        if marquardt:
+            done |= (inner.promised * seen.first <= tol * seen.least) & (inner.damping < 1)
+        return choose(
+            walk.done, walk, seen._replace(steps=walk.steps + updates, inner=inner, taken=walk.taken + 1, done=done)
+        )
+
+    infinite, zero = jnp.full(count, jnp.inf, at_start.dtype), jnp.zeros(count, jnp.int32)
+    inner = spread(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], optimizer.init(at_start[0])), count)
+    walk = _Walk(at_start, inner, at_start, infinite, infinite, infinite, zero, zero, zero > 0)
+    walk = lax.while_loop(lambda walk: (~walk.done & (walk.taken <= max_steps)).any(), step, walk)
+    return walk.best, walk.taken - 1, walk.done
+
+
+def _as_optimum(steps: Steps, loss: Callable[[Steps], Array]) -> Steps:
+    """`steps`, with the derivative that follows from the gradient of `loss` staying 0 there."""
+
+    def solve_hessian(times_hessian: Callable[[Steps], Steps], values: Steps) -> Steps:
+        units = jnp.eye(steps.shape[1], dtype=steps.dtype)
+        hessian = jax.vmap(lambda unit: times_hessian(jnp.broadcast_to(unit, steps.shape)), out_axes=1)(units)
+        return lax.custom_linear_solve(
+            times_hessian, values, lambda _, each: jax.vmap(solve_symmetric)(hessian, each), symmetric=True
+        )
+
+    return lax.custom_root(jax.grad(loss), steps, lambda _, found: found, solve_hessian)

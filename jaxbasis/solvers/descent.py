@@ -1,0 +1,137 @@
+"""Least squares by gradient descent with optax: a check on the closed form that shares none of its arithmetic."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbasis.bases import arguments
+from jaxbasis.core.arrays import divide, eps, matmul
+from jaxbasis.core.pytree import per_dataset
+from jaxbasis.designs.design import Design
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.solver import Progress, Solution, Solver, squares_of
+
+# A hundredth, and in float32 a tenth, of what `cross_check` allows.
+_DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-4}
+# The scaled loss starts at 1. An optimiser that takes it past this is diverging.
+_DIVERGED = 1e10
+
+
+@dataclass(frozen=True)
+class Descent(Solver):
+    """Minimises S = Σ w (y − Bω)² with an optax optimiser, in-graph, each dataset stopping by its own test.
+
+    The optimiser sees centred columns of unit length and a loss that starts at 1, so its settings do not depend on
+    the units of the data. No step uses the Cholesky factor. That only says which columns are dropped, and how far the
+    fitted values still are from their optimum.
+
+    Args:
+        optimizer: any optax optimiser. By default L-BFGS with an exact line search. Each new one is compiled afresh.
+        max_steps: by default 1,000 + 20p for L-BFGS, and 20,000 for an optimiser that is given.
+        tol: stop when the fitted values are within this many SDs of y of their optimum: 1e-8, or 1e-4 in float32.
+        history: whether to keep the loss at each step, as `Fit.loss_history`.
+    """
+
+    optimizer: Any = None
+    max_steps: int | None = None
+    tol: float | None = None
+    history: bool = False
+
+    closed_form: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_settings(self.optimizer, self.max_steps, self.tol)
+
+    def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
+        closed = Cholesky().minimise(design, weights, y, fallback=True)
+
+        def one(columns: Array, weights: Array, y: Array, factor: Array) -> tuple[Array, Array, Progress]:
+            return self._descend(columns, design.constant, weights, y, factor[:, :, None])
+
+        coef, converged, progress = per_dataset(one, design.dense(), weights, y, closed.factor)
+        squares = squares_of(design, weights, y, coef.T)
+        return closed._replace(coef=coef, squares=squares, converged=converged, progress=progress)
+
+    def _descend(
+        self, columns: Array, constant: str | None, weights: Array, y: Array, factor: Array
+    ) -> tuple[Array, Array, Progress]:
+        import optax
+
+        p, total = len(columns), weights.sum()
+        level = divide((weights * y).sum(), total) if constant else jnp.zeros_like(total)
+        spread = jnp.sqrt((weights * (y - level) ** 2).sum())
+        target = divide(y - level, spread)
+        means = divide(matmul(columns, weights), total).at[0].set(0) * (constant == "first")
+        norms = jnp.sqrt((weights[None] * (columns - means[:, None]) ** 2).sum(1))
+        scales = jnp.where(factor[:, 0, 0] > 0, divide(1, norms), 0)
+
+        def coef_of(theta: Array) -> Array:
+            return (scales * theta).at[0].add(-(means * scales * theta).sum())
+
+        def loss_of(coef: Array) -> Array:
+            return (weights * (target - matmul(coef, columns)) ** 2).sum()
+
+        def look(theta: Array) -> tuple[Array, Array, Array]:
+            coef, pull_back = jax.vjp(coef_of, theta)
+            loss, slope = jax.value_and_grad(loss_of)(coef)
+            # With g the gradient in ω, ‖R⁻ᵀg‖ / 2 is the distance of the fitted values from their optimum.
+            distance = jnp.sqrt((triangular.forward(factor, slope[:, None]) ** 2).sum()) / 2
+            return loss, pull_back(slope)[0], distance <= tol
+
+        optimizer = optax.with_extra_args_support(self.optimizer or _exact_lbfgs(p))
+        max_steps = self.max_steps or (1000 + 20 * p if self.optimizer is None else 20_000)
+        tol = self.tol or _DEFAULT_TOL[y.dtype.name]
+        # Where y varies by rounding alone, there is nothing to descend to.
+        flat = spread <= eps(y) * abs(level) * jnp.sqrt(total)
+
+        def step(state: Any) -> Any:
+            theta, inner, (loss, slope, _), steps, losses, _ = state
+            updates, inner = optimizer.update(
+                slope, inner, theta, value=loss, grad=slope, value_fn=lambda theta: loss_of(coef_of(theta))
+            )
+            moved = theta + updates
+            seen = look(moved)
+            sane = seen[0] < _DIVERGED
+            losses = None if losses is None else losses.at[steps + 1].set(seen[0])
+            return jnp.where(sane, moved, theta), inner, seen, steps + 1, losses, sane
+
+        theta = jnp.zeros(p, y.dtype)
+        first = look(theta)
+        losses = jnp.full(max_steps + 1, jnp.nan, y.dtype).at[0].set(first[0]) if self.history else None
+        theta, _, (_, _, converged), steps, losses, _ = lax.while_loop(
+            lambda state: ~state[2][2] & (state[3] < max_steps) & state[5],
+            step,
+            (theta, optimizer.init(theta), first, jnp.int32(0), losses, ~flat),
+        )
+        ones = jnp.ones_like(theta) if constant == "sum" else jnp.zeros_like(theta).at[0].set(1)
+        progress = Progress(steps, None if losses is None else losses * spread**2)
+        return spread * coef_of(theta) + level * ones, converged | flat, progress
+
+
+def _exact_lbfgs(p: int) -> Any:
+    """optax's L-BFGS direction, followed to its minimum, which on a quadratic is known.
+
+    A search that compares losses could not see the last eight digits. With a memory of 10, a tensor product stalls.
+    """
+    import optax
+
+    def update(direction: Any, state: Any, params: Any = None, *, grad: Array, value_fn: Any, **_: Any) -> Any:
+        curvature = (direction * jax.jvp(jax.grad(value_fn), (params,), (direction,))[1]).sum()
+        return -divide((grad * direction).sum(), curvature) * direction, state
+
+    to_minimum = optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)  # pyright: ignore[reportArgumentType]
+    return optax.chain(optax.scale_by_lbfgs(memory_size=max(10, 4 * p)), to_minimum)
+
+
+def check_settings(optimizer: Any, max_steps: Any, tol: Any) -> None:
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}.")
+    if max_steps is not None:
+        arguments.count("max_steps", max_steps, 1)
+    if tol is not None and not (isinstance(tol, numbers.Real) and float(tol) > 0):
+        raise ValueError(f"tol must be a positive number, not {tol!r}.")

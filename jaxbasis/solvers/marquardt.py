@@ -1,0 +1,67 @@
+"""Levenberg–Marquardt as an optax optimiser, for the few parameters that enter a basis nonlinearly."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxbasis.core.arrays import divide, matmul
+from jaxbasis.designs.design import to_band
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.cholesky import factorise
+
+_FIRST_DAMPING = 1e-2
+# Parameters come scaled so that 1 is a large move. A longer one is apt to leap into another basin.
+_LONGEST_STEP = 1.0
+
+
+class _State(NamedTuple):
+    """The best point so far, and what is known of it."""
+
+    point: Array
+    value: Array
+    grad: Array
+    curvature: Array
+    promised: Array
+    """The decrease that the quadratic model predicted for the step being tried."""
+    damping: Array
+    growth: Array
+
+
+def levenberg_marquardt() -> Any:
+    """Its `update` takes `value` and a Gauss–Newton `curvature`. After a step uphill it sets out again from before."""
+    import optax
+
+    def init(params: Any) -> _State:
+        def scalar(value: float) -> Array:
+            return jnp.asarray(value, params.dtype)
+
+        blank = jnp.zeros_like(params)
+        return _State(
+            params, scalar(jnp.inf), blank, jnp.outer(blank, blank), scalar(0), scalar(_FIRST_DAMPING), scalar(2)
+        )
+
+    def update(updates: Any, state: Any, params: Any = None, *, value: Array, curvature: Array, **_: Any) -> Any:
+        better = value < state.value
+        # Nielsen's rule: the better the model predicted the decrease, the less damping.
+        gain = jnp.where(state.promised > 0, divide(state.value - value, state.promised), 0.5)
+        damping = state.damping * jnp.where(better, jnp.maximum(1 / 10, 1 - (2 * gain - 1) ** 3), state.growth)
+        point, value, grad, curvature = jax.tree.map(
+            lambda new, old: jnp.where(better, new, old), (params, value, updates, curvature), tuple(state[:4])
+        )
+        step = -solve_symmetric(curvature + jnp.diag(damping * jnp.diag(curvature)), grad)
+        step = step / jnp.maximum(abs(step).max() / _LONGEST_STEP, 1)
+        promised = -(step * (grad + matmul(curvature, step) / 2)).sum()
+        state = _State(point, value, grad, curvature, promised, damping, jnp.where(better, 2, 2 * state.growth))
+        return point + step - params, state
+
+    return optax.GradientTransformationExtraArgs(init, update)  # pyright: ignore[reportArgumentType]
+
+
+def solve_symmetric(matrix: Float[Array, "q q"], vector: Float[Array, " q"]) -> Float[Array, " q"]:
+    """matrix⁻¹ vector, with 0 for any parameter along which the matrix is not positive."""
+    zeros = jnp.zeros_like(vector)[:, None]
+    factor, _, _ = factorise(to_band(matrix[:, :, None], len(matrix)), zeros, zeros)
+    return triangular.solve_gram(factor, vector[:, None])[:, 0]

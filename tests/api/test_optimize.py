@@ -1,0 +1,84 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy.optimize import curve_fit
+
+import jaxbasis as jb
+from tests.oracles import close, curves, quietly, slow, slowly
+
+RNG = np.random.default_rng(0)
+T = np.linspace(0, 8, 60)
+
+
+def decays(t, rates):
+    return jnp.exp(-rates * t)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "tolerance"),
+    [(None, 1e-4), slowly(optax.adam(0.02), 2e-2), slowly(optax.lbfgs(), 1e-4)],
+    ids=["default", "adam", "lbfgs"],
+)
+def test_sums_of_exponentials_match_curve_fit(optimizer, tolerance):
+    rates = RNG.uniform([0.3, 2], [0.6, 4], (8, 2))
+    y = np.exp(-rates[:, None] * T[:, None]) @ [1, 2] + RNG.normal(0, 0.01, (8, 60))
+    y[0, 5], y[-1] = np.nan, np.nan
+    with pytest.warns(jb.FitWarning, match="1 of 8 fits are not OK: 1 NO_DATA"):
+        fit = jb.optimize_basis(jb.Custom(fn=decays, params=[0.5, 2.0]), T, y, intercept=False, optimizer=optimizer)
+    for i in range(7):
+        expected, _ = curve_fit(
+            lambda t, a, b, r, s: a * np.exp(-r * t) + b * np.exp(-s * t), T, y[i], [1, 1, 0.5, 2], nan_policy="omit"
+        )
+        close(np.r_[fit.coef[i], fit.basis.params[i]], expected, tolerance)
+    assert (fit.rank[1], fit.edf[1]) == (2, 4)
+    close(fit.aic[1], 60 * np.log(2 * np.pi * fit.rss[1] / 60) + 60 + 2 * 5)
+
+
+@slow
+def test_a_breakpoint_is_found():
+    fit = jb.optimize_basis(jb.BSpline(knots=[2.0, np.nan], degree=1), T, abs(T - 5.3))
+    close(fit.basis.knots, [5.3, np.nan], 1e-10)
+    assert fit.edf == 4
+
+
+@pytest.mark.parametrize(
+    ("basis", "moved"),
+    [(jb.BSpline(df=7), 4), slowly(jb.NaturalSpline(df=4), 3), slowly(jb.RBF(centers=3), 6)],
+    ids=repr,
+)
+@pytest.mark.parametrize("dtype", ["f8", slowly("f4")])
+def test_never_worse_than_the_start(basis, moved, dtype):
+    x, y = (array.astype(dtype) for array in curves(32, own_x=True, gaps=0.1))
+    with quietly():
+        start, fit = jb.fit(basis, x, y), jb.optimize_basis(basis, x, y)
+    assert np.all(fit.rss <= start.rss * (1 + 1e-5)) and np.median(fit.rss / start.rss) < 0.99
+    assert np.all(fit.edf == fit.rank + moved) and np.all(fit.status <= jb.Status.RANK_DEFICIENT)
+    if isinstance(basis, jb.RBF):
+        assert np.all(fit.basis.width > 0)
+    else:
+        assert np.all(np.diff(fit.basis.knots) >= 0)
+        assert np.all((fit.basis.knots.min(1) > x.min(1)) & (fit.basis.knots.max(1) < x.max(1)))
+
+
+@slow
+def test_only_what_is_named_moves():
+    y = 2 * np.exp(-((T - 3) ** 2) / (2 * 0.7**2)) + np.sin(2 * np.pi * T / 2.1)
+    basis = jb.RBF(centers=[3.0], width=1) + jb.Fourier(harmonics=1, period=2)
+    bump, wave = jb.optimize_basis(basis, T, y, move=["width", "period"]).basis.terms
+    close([*bump.centers, bump.width, wave.period], [3, 0.7, 2.1], 1e-8)
+
+
+@slow
+def test_a_starved_search_is_reported_under_jit():
+    basis = jb.Custom(fn=decays, params=[0.05])
+    fit = jax.jit(lambda y: jb.optimize_basis(basis, T, y, max_steps=2))(np.exp(-3 * T))
+    assert fit.status == jb.Status.NOT_CONVERGED and fit.steps == 2 and fit.basis.params[0] > 0.05
+
+
+def test_mistakes_raise():
+    with pytest.raises(ValueError, match="no knots, centres or float params"):
+        jb.optimize_basis(jb.Polynomial(degree=2), T, T)
+    with pytest.raises(ValueError, match=r"It has \['knots'\]"):
+        jb.optimize_basis(jb.BSpline(df=5), T, T, move="width")
