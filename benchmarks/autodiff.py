@@ -10,11 +10,11 @@ from benchmarks.least_squares import X
 from benchmarks.workload import Peer, Workload, curves, even_knots
 
 
-def gradient(loss, knots, x, y):
-    """The sum of the criteria and its gradient in the knots and in y, under `jit`, beside the sum alone."""
+def gradient(loss, knots, x, y, argument=0):
+    """The sum of the criteria and its gradient in the knots or in y, under `jit`, beside the sum alone."""
     jax.config.update("jax_enable_x64", True)
     arguments = jax.device_put((knots, x, y))
-    value, both = jax.jit(loss), jax.jit(jax.value_and_grad(loss, (0, 2)))
+    value, both = jax.jit(loss), jax.jit(jax.value_and_grad(loss, argument))
 
     def run(function):
         return lambda: [np.atleast_1d(jax.tree.leaves(jax.block_until_ready(function(*arguments)))[0])]
@@ -29,6 +29,11 @@ def aic(knots, x, y):
 def grad_shared(size):
     """`shared`, with its gradient"""
     return gradient(aic, even_knots(16), X, curves(int(100_000 * size), X))
+
+
+def grad_shared_y(size):
+    """`shared`, with its gradient in y, which is as large as y"""
+    return gradient(aic, even_knots(16), X, curves(int(100_000 * size), X), argument=2)
 
 
 def grad_gaps(size):
@@ -57,6 +62,10 @@ def exponentials(t, rates):
     return jnp.exp(-rates * t)
 
 
+def by_rate(rates, amounts):
+    return [np.take_along_axis(each, rates.argsort(), 1) for each in (rates, amounts)]
+
+
 def decays(size):
     """5,000 sums of two exponentials on 64 shared points"""
     rng, t = np.random.default_rng(0), np.linspace(0, 8, 64)
@@ -66,17 +75,17 @@ def decays(size):
 
     def ours():
         fit = jb.optimize_basis(basis, t, y, intercept=False)
-        return fit.basis.params, fit.coef
+        return by_rate(fit.basis.params, fit.coef)
 
     def model(t, a, b, r, s):
         return a * np.exp(-r * t) + b * np.exp(-s * t)
 
     def scipy():
         found = np.array([curve_fit(model, t, each, [2, 2, 0.5, 3])[0] for each in sample])
-        return found[:, 2:], found[:, :2]
+        return by_rate(found[:, 2:], found[:, :2])
 
     # curve_fit itself stops about this far from the optimum.
     return Workload(ours, [Peer("SciPy `curve_fit` loop", scipy, len(y) / len(sample), 10)], tolerance=1e-4)
 
 
-WORKLOADS = [grad_shared, grad_gaps, grad_own, grad_select, decays]
+WORKLOADS = [grad_shared, grad_shared_y, grad_gaps, grad_own, grad_select, decays]

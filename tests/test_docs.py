@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 
-from tests.oracles import quietly, slowly
+from tests.oracles import quietly, slow, slowly
 
 ROOT = Path(__file__).parents[1]
 matplotlib.use("Agg")
@@ -32,6 +33,20 @@ def test_the_main_job(monkeypatch, tmp_path, capsys):
     assert re.search(r"^China +52 +OK +NaturalSpline\(df=20\)", printed, re.MULTILINE)
     assert "Not fitted, 12 countries" in printed and "SATURATED, 3 points: Isle of Man" in printed
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+@slow
+def test_descent_converges_on_the_closed_form(monkeypatch, tmp_path):
+    checks = run_example("descent.py", monkeypatch, "--output", tmp_path / "out.png")["checks"]
+    assert [bool(check.agree) for check in checks.values()] == [True] * 3 and (tmp_path / "out.png").exists()
+
+
+@slow
+def test_a_layer_learns_its_knots_through_empty_intervals(monkeypatch):
+    result = run_example("layer.py", monkeypatch)
+    losses = result["losses"]
+    assert losses.dtype == np.float32 and np.isfinite(losses).all() and np.isfinite(result["knots"]).all()
+    assert result["emptied"].any() and losses[-10:].mean() < losses[:10].mean() / 5
 
 
 @pytest.mark.parametrize("page", [slowly(page, id=page.name) for page in PAGES])

@@ -8,7 +8,7 @@ from jaxbasis.api.routes import run_fit
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.model import Model
-from jaxbasis.engine.optimize import Search, tune
+from jaxbasis.engine.optimize import BLOCKS, Search, tune
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.fit import Fit
 from jaxbasis.solvers.cholesky import Cholesky
@@ -49,7 +49,7 @@ def optimize_basis(
     search = Search(_fields(basis, move), optimizer, max_steps, tol)
     (basis,), data, call = prepare([basis], x, y, weights)
     model = call.flatten(Model(basis, bool(intercept)))
-    tuned = call.map(Kernel(tune, (search, call.traced)), model, data, cost=8 * model.size)
+    tuned = call.map(Kernel(tune, (search, call.traced)), model, data, cost=-(-16 * model.size // BLOCKS))
     result = Fit(call.restore(run_fit(call, tuned, data, Cholesky())))
     checks.warn_of_trouble(call, result.status)
     return result

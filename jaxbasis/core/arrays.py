@@ -22,6 +22,14 @@ def times_rows(values: Array, matrix: Array) -> Array:
     return lax.optimization_barrier(matmul(values, matrix.T)).T
 
 
+def inner_products(a: Array, b: Array) -> Array:
+    """`(batch, p, n)` by `(batch, q, n)` gives `(p, q, batch)`. Tiny matrix products cost more than plain sums."""
+    if a.shape[1] * b.shape[1] <= 16:
+        return jnp.stack([(a[:, i, None] * b).sum(2).T for i in range(a.shape[1])])
+    count = max(len(a), len(b))
+    return einsum("bpn,bqn->pqb", *(jnp.broadcast_to(each, (count, *each.shape[1:])) for each in (a, b)))
+
+
 def add_up(terms: Array) -> Array:
     """The sum over the first axis. A short one is spelled out, which XLA fuses with its neighbours and vectorises."""
     return sum(terms[1:], terms[0]) if 0 < len(terms) <= 6 else terms.sum(0)

@@ -9,10 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxbasis.core.pytree import Tree
+
+_KEPT = "jaxbasis_kept"
 
 Push = Callable[[Callable[..., Any]], Any]
 """Gives the tangent of any function of the arguments, at no cost for the arguments that do not move."""
@@ -36,6 +39,16 @@ def with_derivative(rule: Callable[..., Any], value: Tree, *arguments: Any) -> T
         return jax.tree.leaves(rule(push, value_structure.unflatten(primals[: len(values)]), *arguments_at({})))
 
     return value_structure.unflatten(_primitive.bind(*values, *others, rule=flat_rule, count=len(values)))
+
+
+def worth_keeping(tree: Tree) -> Tree:
+    """Mark small results that took long to find, which `thrifty` then keeps for the backward pass."""
+    return jax.tree.map(lambda leaf: checkpoint_name(leaf, _KEPT), tree)
+
+
+def thrifty(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function whose backward pass works its large arrays out again, which is quicker than storing them."""
+    return jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names(_KEPT), prevent_cse=False)
 
 
 def _first(*operands: Any, rule: Any, count: int) -> list[Any]:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import einsum, times_rows
+from jaxbasis.core.arrays import add_up, einsum, inner_products, times_rows
 from jaxbasis.designs.design import Band, Design, to_band
 
 
@@ -14,7 +14,7 @@ class Dense(Design):
     def matvec(self, coef: Array) -> Array:
         if len(self.columns) == 1:
             return einsum("pb,pn->bn", coef, self.columns[0])
-        return (coef.T[:, :, None] * self.columns).sum(1)
+        return add_up(coef[:, :, None] * jnp.swapaxes(self.columns, 0, 1))
 
     def rmatvec(self, values: Array) -> Array:
         if len(self.columns) == 1:
@@ -25,8 +25,7 @@ class Dense(Design):
         return self.gram(weights), self.rmatvec(weights * y)
 
     def gram(self, weights: Array) -> Band:
-        weighted = self.columns * weights[:, None]
-        return to_band(einsum("bpn,bqn->pqb", weighted, jnp.broadcast_to(self.columns, weighted.shape)), self.bandwidth)
+        return to_band(inner_products(self.columns * weights[:, None], self.columns), self.bandwidth)
 
     def dense(self) -> Array:
         return self.columns

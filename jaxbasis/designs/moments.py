@@ -35,11 +35,13 @@ def locate(spline: Spline, x: Float[Array, " n"]) -> tuple[Array, Array, Array]:
     piece = jnp.zeros(x.shape, jnp.int32)
     for step in reversed(range(steps)):
         piece = jnp.where(x >= _at(starts, piece + (1 << step)), piece + (1 << step), piece)
+    # This changes no value. XLA stores the result of a lookup, where it would repeat the search for every use.
+    piece = _at(jnp.minimum(index, last), piece)
     start = _at(edges, piece)
     return piece, divide(jnp.where(jnp.isnan(x), 0, x - start), _at(edges, piece + 1) - start), bernstein
 
 
-def _at(table: Array, index: Array) -> Array:
+def _at(table: Array, index: Any) -> Array:
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -72,7 +74,9 @@ class Moments(Design):
         coef = jnp.pad(coef, [(1, 1), (0, 0)]) if self.natural else coef
         local = jnp.stack([coef[i : i + pieces] for i in range(self._degree + 1)])
         polynomials = add_up(self._table * local[:, None])
-        flat = jnp.swapaxes(polynomials, 1, 2).reshape(len(polynomials), -1)
+        # A transpose would do, but XLA would then work out a piece's polynomial again for each of its points.
+        by_dataset = np.arange(polynomials[0].size, dtype=np.int32).reshape(pieces, -1).T.ravel()
+        flat = [_at(each.ravel(), by_dataset) for each in polynomials]
         index = self.piece + pieces * jnp.arange(polynomials.shape[-1], dtype=jnp.int32)[:, None]
         monomials = self._monomials(lambda u: [u**a * (1 - u) ** (self._degree - a) for a in range(len(flat))])
         terms = [_at(flat[a], index) * monomial for a, monomial in enumerate(monomials)]
@@ -98,7 +102,7 @@ class Moments(Design):
         block = jnp.arange(count, dtype=jnp.int32)[:, None] * blocks + jnp.arange(n, dtype=jnp.int32)[None] // _BLOCK
         sums = jnp.zeros((count * blocks * pieces, width), terms.dtype)
         sums = sums.at[block * pieces + self.piece].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
-        return lax.optimization_barrier(add_up(jnp.moveaxis(sums.reshape(count, blocks, pieces, width), 1, 0)).T)
+        return add_up(jnp.moveaxis(sums.reshape(count, blocks, pieces, width), 1, 0)).T
 
     def _right_side(self, sums: Array) -> Array:
         return self._assemble(list(add_up(jnp.swapaxes(self._table, 0, 1) * sums[: self._degree + 1, None])))
@@ -106,8 +110,8 @@ class Moments(Design):
     def _left_side(self, sums: Array) -> Band:
         order, table = self._degree + 1, jnp.swapaxes(self._table, 0, 1)
         hankel = jnp.stack([sums[a : a + order] for a in range(order)])
-        half = lax.optimization_barrier(add_up(table[:, None] * hankel[:, :, None]))
-        local = lax.optimization_barrier(add_up(half[:, :, None] * table[:, None]))
+        half = add_up(table[:, None] * hankel[:, :, None])
+        local = add_up(half[:, :, None] * table[:, None])
         # local[i, j] joins functions piece + i and piece + j, so its row i goes on diagonals 0 to order − i − 1.
         rows = [jnp.pad(jnp.swapaxes(local[i, i:], 0, 1), [(0, 0), (0, i), (0, 0)]) for i in range(order)]
         return self._assemble(rows)[:, : self.bandwidth]

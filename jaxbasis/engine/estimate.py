@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.model import Model
+from jaxbasis.core.rules import worth_keeping
 from jaxbasis.engine.sample import Sample
 from jaxbasis.likelihood.gaussian import Squares, Statistics, statistics
 from jaxbasis.likelihood.status import has_answer, status_of
@@ -39,7 +40,7 @@ class Reported(NamedTuple):
 
 def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array) -> Statistics:
     """The status and criteria of solutions. All arguments broadcast, so they may have an axis of candidates too."""
-    rank = (frame.factor[..., 0] > 0).sum(-1, dtype=jnp.int32)
+    rank = worth_keeping((frame.factor[..., 0] > 0).sum(-1, dtype=jnp.int32))
     edf = rank.astype(squares.rss.dtype)
     if (tuning := frame.model.tuning) is not None:
         edf, converged = edf + tuning.parameters, converged & tuning.converged

@@ -18,14 +18,18 @@ def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[
     """The fits, and which are settled. Without `fallback`, only those of full rank and good condition are."""
     data, unit = units.in_own_units(data)
     sample = sample_of(data, model.basis.arity, fallback)
-    found, settled = estimate(model.bound(digests_of(model.basis, data.x, sample.focus)), sample, solver, fallback)
+    found, settled = estimate(
+        model.bound(digests_of(model.basis, data.x, sample.focus)), sample, solver, fallback, keep=True
+    )
     found = units.restore_estimate(found, unit)
     return report(found, full_rank=not fallback), settled if fallback else settled & ~is_deficient(found.frame)
 
 
-def estimate(model: Model, sample: Sample, solver: Solver, fallback: bool) -> tuple[Estimate, Array]:
+def estimate(
+    model: Model, sample: Sample, solver: Solver, fallback: bool, keep: bool = False
+) -> tuple[Estimate, Array]:
     design = design_for(model, sample.x, datasets((model, sample)))
-    solution = solve(design, sample.weights, sample.y, solver, fallback)
+    solution = solve(design, sample.weights, sample.y, solver, fallback, keep)
     frame, invalid = Frame(model, solution.factor, solution.slack), sample.invalid_for(design)
     statistics = assess(frame, design.info.live, sample, solution.squares, invalid, solution.converged)
     found = Estimate(frame, blank_unanswered(solution.coef, statistics), statistics, solution.progress)

@@ -11,13 +11,13 @@ from jaxtyping import Float
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model, Tuning
-from jaxbasis.core.arrays import einsum, eps
+from jaxbasis.core.arrays import eps, inner_products
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, take_datasets
 from jaxbasis.designs.choice import design_for
 from jaxbasis.engine import units
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.solvers import triangular
-from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.marquardt import levenberg_marquardt, solve_symmetric
 from jaxbasis.solvers.solve import solve
 
@@ -28,6 +28,8 @@ Steps = Float[Array, "batch q"]
 _STALL_MARQUARDT, _STALL_OTHERS = (10, 1e-2), (200, 1e-3)
 # The curvature costs a pass over the data for each parameter. With more than these, L-BFGS is cheaper.
 _MOST_FOR_MARQUARDT = 100
+# The search works on this fraction of a chunk at a time.
+BLOCKS = 8
 
 
 class Search(NamedTuple):
@@ -78,16 +80,16 @@ def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str,
     """The rss, its gradient, and Kaufman's curvature: from the part of each ∂B ω that ω cannot make up for."""
     design, moves = jax.linearize(lambda steps: design_for(_moved(start, steps, fields), sample.x, len(steps)), steps)
     weights = jnp.broadcast_to(sample.weights, (len(steps), sample.y.shape[1]))
-    found = solve(design, weights, sample.y, Cholesky(), fallback=True)
+    found = solve(design, weights, sample.y, Unrefined(), fallback=True)
     fitted, refit = jax.linearize(lambda design: design.matvec(found.coef.T), design)
-    jacobian = jax.vmap(lambda unit: refit(moves(jnp.broadcast_to(unit, steps.shape))))(
-        jnp.eye(steps.shape[1], dtype=steps.dtype)
-    )
-    weighted, factor = jacobian * weights[None], jnp.moveaxis(found.factor, 0, -1)
-    absorbed = jax.vmap(lambda column: triangular.forward(factor, design.rmatvec(column)))(weighted)
-    curvature = einsum("ibn,jbn->bij", weighted, jacobian) - einsum("ipb,jpb->bij", absorbed, absorbed)
-    slope = -(weighted * (sample.y - fitted)[None]).sum(2).T
-    return jnp.where(sample.invalid_for(design), jnp.inf, found.squares.rss), 2 * slope, 2 * curvature
+    units = jnp.eye(steps.shape[1], dtype=steps.dtype)
+    jacobian = jax.vmap(lambda unit: refit(moves(jnp.broadcast_to(unit, steps.shape))), out_axes=1)(units)
+    weighted, factor = jacobian * weights[:, None], jnp.moveaxis(found.factor, 0, -1)
+    absorbed = jax.vmap(lambda column: triangular.forward(factor, design.rmatvec(column)).T, 1, 1)(weighted)
+    curvature = jnp.moveaxis(inner_products(weighted, jacobian) - inner_products(absorbed, absorbed), -1, 0)
+    residuals = sample.y - fitted
+    rss, slope = (weights * residuals**2).sum(1), -(weighted * residuals[:, None]).sum(2)
+    return jnp.where(sample.invalid_for(design), jnp.inf, rss), 2 * slope, 2 * curvature
 
 
 class _Walk(NamedTuple):
@@ -113,10 +115,8 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
     max_steps = search.max_steps or (500 if marquardt else 10_000)
     patience, least_gain = _STALL_MARQUARDT if marquardt else _STALL_OTHERS
     tol = search.tol or max(1e-10, 4 * eps(at_start))
-    worthwhile = jnp.maximum(least_gain / jnp.maximum(sample.n, 1).astype(at_start.dtype), tol)
-    exact = (16 * eps(at_start)) ** 2 * (sample.weights * sample.y**2).sum(1)
 
-    def look(steps: Steps) -> tuple[Array, Steps, Array | None]:
+    def look(start: Model, sample: Sample, steps: Steps) -> tuple[Array, Steps, Array | None]:
         if marquardt:
             return _gauss_newton(start, sample, steps, search.fields)
         rss, pull_back = jax.vjp(lambda steps: _rss(start, sample, steps, search.fields), steps)
@@ -132,8 +132,11 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
         more = {} if curvature is None else {"curvature": curvature}
         return optimizer.update(grad, walk.inner, walk.steps, value=value, grad=grad, value_fn=value_fn, **more)
 
-    def step(walk: _Walk) -> _Walk:
-        rss, slope, curvature = look(walk.steps)
+    def advance(index: Array, walk: _Walk) -> _Walk:
+        """One step for the datasets at `index`."""
+        own = take_datasets(sample, index)
+        rss, slope, curvature = look(take_datasets(start, index), own, walk.steps)
+        worthwhile = jnp.maximum(least_gain / jnp.maximum(own.n, 1).astype(rss.dtype), tol)
         better, gained = rss < walk.least, rss < walk.mark * (1 - worthwhile)
         seen = walk._replace(
             best=choose(better, walk.steps, walk.best),
@@ -142,19 +145,27 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
             mark=jnp.where(gained, rss, walk.mark),
             idle=jnp.where(gained, 0, walk.idle + 1),
         )
-        updates, inner = jax.vmap(update)(jnp.arange(count), seen, rss, slope, curvature)
+        updates, inner = jax.vmap(update)(index, seen, rss, slope, curvature)
         # A start that is invalid has nowhere to go, nor has a fit that is exact.
-        done = (seen.idle >= patience) | (seen.least <= exact) | jnp.isinf(seen.least)
+        done = (seen.idle >= patience) | (seen.least <= take_datasets(exact, index)) | jnp.isinf(seen.least)
         if marquardt:
             done |= (inner.promised * seen.first <= tol * seen.least) & (inner.damping < 1)
-        return choose(
-            walk.done, walk, seen._replace(steps=walk.steps + updates, inner=inner, taken=walk.taken + 1, done=done)
-        )
+        return seen._replace(steps=walk.steps + updates, inner=inner, taken=walk.taken + 1, done=done)
 
+    def going(walk: _Walk) -> Array:
+        return ~walk.done & (walk.taken <= max_steps)
+
+    def step(walk: _Walk) -> _Walk:
+        # A block at a time, which those that finish leave to others, so that a few slow datasets hold up no crowd.
+        index = jnp.flatnonzero(going(walk), size=max(count // BLOCKS, min(count, 16)), fill_value=going(walk).argmax())
+        moved = advance(index, jax.tree.map(lambda leaf: leaf[index], walk))
+        return jax.tree.map(lambda old, new: old.at[index].set(new), walk, moved)
+
+    exact = (16 * eps(at_start)) ** 2 * (sample.weights * sample.y**2).sum(1)
     infinite, zero = jnp.full(count, jnp.inf, at_start.dtype), jnp.zeros(count, jnp.int32)
     inner = spread(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], optimizer.init(at_start[0])), count)
     walk = _Walk(at_start, inner, at_start, infinite, infinite, infinite, zero, zero, zero > 0)
-    walk = lax.while_loop(lambda walk: (~walk.done & (walk.taken <= max_steps)).any(), step, walk)
+    walk = lax.while_loop(lambda walk: going(walk).any(), step, walk)
     return walk.best, walk.taken - 1, walk.done
 
 

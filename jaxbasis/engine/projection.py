@@ -16,7 +16,7 @@ from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import divide, einsum, if_any, matmul, times_rows
 from jaxbasis.core.pytree import Data, choose, per_dataset
-from jaxbasis.core.rules import with_derivative
+from jaxbasis.core.rules import thrifty, with_derivative, worth_keeping
 from jaxbasis.designs.choice import dense_design
 from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame, Reported, assess, blank_unanswered
@@ -101,8 +101,7 @@ def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
     projector, sample, weights = shared.projector, shared.sample, shared.sample.weights
     scaled, unit = units.in_own_units(Data((), data.y, weights))
     y = scaled.y
-    z = times_rows(y, shared.weighted[0])
-    total = (weights * y**2).sum(1)
+    z, total = worth_keeping((times_rows(y, shared.weighted[0]), (weights * y**2).sum(1)))
     # With the constant in the span, as it is whenever this is used, Σwy = (Qᵀ1)ᵀz.
     weighted_sum = (shared.weighted.sum(2).T * z).sum(0)
     quick = z.T, Squares(total - (z**2).sum(0), total - divide(weighted_sum**2, weights.sum(1)), total)
@@ -125,7 +124,7 @@ def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
 
 def fit_shared_or_each(shared: SharedFit, data: Data, solver: Solver) -> tuple[Reported, Array]:
     """For traced data, in which nobody can look for gaps beforehand."""
-    each = jax.checkpoint(lambda model, data: fit_each(model, data, solver, True))
+    each = thrifty(lambda model, data: fit_each(model, data, solver, True))
     return _by_gaps(data, lambda: each(shared.projector.frame.model, data), lambda: fit_shared(shared, data))
 
 
@@ -133,7 +132,7 @@ def _by_gaps(data: Data, each: Callable[[], Any], at_once: Callable[[], Any]) ->
     """`each` if y has a gap anywhere, else `at_once`, whose shared results are repeated to match."""
     each = jax.jit(each)
     like = jax.eval_shape(each)
-    gaps = ~jnp.isfinite((lax.stop_gradient(data.y) ** 2).sum(1))
+    gaps = worth_keeping(~jnp.isfinite((lax.stop_gradient(data.y) ** 2).sum(1)))
     return if_any(gaps, each, lambda: jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), at_once(), like))
 
 

@@ -28,6 +28,7 @@ class Cholesky(Solver):
     """The default solver. It refines its answer where digits were lost, and gives near-collinear datasets to `QR`."""
 
     hasty: ClassVar[bool] = True
+    refines: ClassVar[bool] = True
 
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
         gram, right = design.normal(weights, y)
@@ -43,7 +44,9 @@ class Cholesky(Solver):
             better = coef + triangular.solve_gram(factor, design.rmatvec(weights * (y - design.matvec(coef))))
             return better.T, squares_of(design, weights, y, better)
 
-        if len(y) == 1 or y.dtype == jnp.float32:
+        if not self.refines:
+            answer = coef.T, squares
+        elif len(y) == 1 or y.dtype == jnp.float32:
             answer = refined()
         else:
             size = total + (coef**2 * gram[:, 0]).sum(0)
@@ -53,6 +56,12 @@ class Cholesky(Solver):
             *answer, jnp.moveaxis(factor, -1, 0), jnp.zeros_like(total), settled, jnp.ones_like(settled)
         )
         return _settle(solution, design, weights, y) if fallback else solution
+
+
+class Unrefined(Cholesky):
+    """For a caller that needs only half the digits of ω, and takes the residuals itself."""
+
+    refines: ClassVar[bool] = False
 
 
 def factorise(gram: Band, right: Float[Array, "p batch"], floor: Float[Array, "p batch"]) -> tuple[Band, Array, Array]:
@@ -71,9 +80,7 @@ def factorise(gram: Band, right: Float[Array, "p batch"], floor: Float[Array, "p
     def step(taken: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
         entries, least = column
         left = jnp.where((entry == 1)[:, None] & (taken[0] > 0), -entries, entries) - taken[0]
-        # The barriers keep XLA from working out the root, and the row, again for each use.
-        scale = lax.optimization_barrier(jnp.where(left[2] > (2 * least) ** 2, 1 / jnp.sqrt(left[2]), 0))
-        row = lax.optimization_barrier(left * scale[None])
+        row = left / jnp.sqrt(jnp.where(left[2] > (2 * least) ** 2, left[2], jnp.inf))[None]
         padded = jnp.pad(row, [(0, width), (0, 0)])
         return jnp.pad(taken[1:], [(0, 1), (0, 0), (0, 0)]) + padded[3 : 3 + width, None] * padded[seen_from_below], row
 

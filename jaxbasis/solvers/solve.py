@@ -10,20 +10,24 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbasis.core.arrays import einsum
+from jaxbasis.core.arrays import einsum, inner_products
 from jaxbasis.core.pytree import datasets
-from jaxbasis.core.rules import Push, with_derivative
+from jaxbasis.core.rules import Push, with_derivative, worth_keeping
 from jaxbasis.designs.design import Band, Design, to_band, to_square
 from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.solver import Solution, Solver, squares_of
 
 
-def solve(design: Design, weights: Array, y: Array, solver: Solver, fallback: bool) -> Solution:
-    """Weighted least squares for a batch. Weights and y are finite, and a row that is left out has weight 0."""
+def solve(design: Design, weights: Array, y: Array, solver: Solver, fallback: bool, keep: bool = False) -> Solution:
+    """Weighted least squares for a batch. Weights and y are finite, and a row that is left out has weight 0.
+
+    With `keep`, a backward pass reuses the solution. That costs too much memory where there are many candidates.
+    """
     shape = (datasets((design, weights, y)), y.shape[1])
     weights, y = jnp.broadcast_to(weights, shape), jnp.broadcast_to(y, shape)
     found = solver.minimise(*lax.stop_gradient((design, weights, y)), fallback)
+    found = worth_keeping(found) if keep else found
     factor = jnp.moveaxis(found.factor, 0, -1)
     coef, squares = with_derivative(_solution_rule, (found.coef.T, found.squares), factor, design, weights, y)
     return found._replace(coef=coef.T, squares=squares, factor=jnp.moveaxis(as_factor(factor, design, weights), -1, 0))
@@ -53,8 +57,7 @@ def _factor_rule(push: Push, factor: Band, _design: Design, _weights: Array) -> 
     # With K = R⁻¹ on the columns kept, R = KᵀG and KᵀGK = I. So dK = −KU, where U + Uᵀ = Kᵀ dG K and U is triangular.
     def gram(design: Design, weights: Array) -> Array:
         columns = design.dense()
-        weighted = columns * weights[:, None]
-        return einsum("bpn,bqn->pqb", weighted, jnp.broadcast_to(columns, weighted.shape))
+        return inner_products(columns * weights[:, None], columns)
 
     k = triangular.inverse(factor)
     half = einsum("pib,pqb->iqb", k, push(gram))
