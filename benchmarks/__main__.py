@@ -5,10 +5,12 @@ import json
 import subprocess
 import sys
 
-from benchmarks import autodiff, least_squares
+from benchmarks import autodiff, first_calls, least_squares, tall
 from benchmarks.workload import measure
 
-WORKLOADS = {each.__name__: each for module in (least_squares, autodiff) for each in module.WORKLOADS}
+WORKLOADS = {
+    each.__name__: each for module in (least_squares, first_calls, tall, autodiff) for each in module.WORKLOADS
+}
 HEADER = ["Workload", "jaxbasis", "Peer", "Its time", "Ratio", "Target", "Limit", "Compile", "Memory"]
 
 

@@ -5,6 +5,7 @@ from jaxbasis.api.cross_check import cross_check
 from jaxbasis.api.fit import fit
 from jaxbasis.api.optimize import optimize_basis
 from jaxbasis.api.select import select
+from jaxbasis.api.stream import fit_stream
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.bspline import BSpline
 from jaxbasis.bases.custom import Custom
@@ -44,6 +45,7 @@ __all__ = [
     "TruncatedPower",
     "cross_check",
     "fit",
+    "fit_stream",
     "optimize_basis",
     "select",
 ]

@@ -40,7 +40,10 @@ def cross_check(
     (basis,), data, call = prepare([basis], x, y, weights)
     model = call.flatten(Model(basis, bool(intercept)))
     closed, descent = (run_fit(call, model, data, each) for each in (Cholesky(), solver))
-    both = [(each.estimate.frame.model, each.estimate.coef) for each in (closed, descent)]
+    both = (
+        [(each.estimate.frame.model, each.estimate.coef) for each in (closed, descent)],
+        descent.estimate.statistics.status,
+    )
     gap, agree = call.restore(call.map(Kernel(gap_between, (tol,)), both, data, cost=model.size))
     result = CrossCheck(Fit(call.restore(closed)), Fit(call.restore(descent)), gap[()], agree[()])
     checks.warn_of_trouble(call, result.descent.status)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbasis.api.tall import fit_tall, is_tall
 from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import cost_of
@@ -31,7 +32,10 @@ _SMALL_SELECTION = 2**16
 
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
     cost = cost_of(model, data.x) if solver.closed_form else 2 * model.size
-    if _can_share(call, model, data, solver, 1):
+    shares = _can_share(call, model, data, solver, 1)
+    if not shares and is_tall(call, model, solver):
+        return fit_tall(call, model, data, solver)
+    if shares:
         shared = call.map(Kernel(projection.prepare_fit), model, data._replace(y=None), cost=1)
         if call.traced:
             return call.map(Kernel(projection.fit_shared_or_each, (solver,)), shared, data, cost=cost)[0]

@@ -7,6 +7,9 @@ from jaxbasis.api import checks, families
 from jaxbasis.api.routes import run_select
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
+from jaxbasis.core.pytree import Data
+from jaxbasis.engine.verdict import judge
+from jaxbasis.host.kernel import Kernel
 from jaxbasis.likelihood.gaussian import CRITERIA
 from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
@@ -42,6 +45,11 @@ def select(
         bases, data, call = prepare(checks.check_candidates(candidates), x, y, weights)
         found = list(families.listed_families(bases, data, bool(intercept), len(call.batch)))
     winners = [run_select(call, call.flatten(each.models), each.real, each.data, criterion, solver) for each in found]
-    result = Selection(criterion, call.restore(winners), [each.members for each in found])
+    members = tuple(each.members for each in found)
+    verdict = Kernel(judge, (criterion, tuple(each.positions for each in members)))
+    verdict = call.map(verdict, winners, Data(()), cost=1) if call.traced else verdict(winners, Data(()))
+    result = Selection(
+        criterion, *call.restore((verdict, tuple(each._replace(scores=None) for each in winners))), members
+    )
     checks.warn_of_trouble(call, result.status)
     return result

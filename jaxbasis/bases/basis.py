@@ -35,7 +35,7 @@ class Basis(Module):
     def bind(self, x: Any) -> Self:
         """This basis with what was left to the data (knots, boundary, centres, levels) filled in, per dataset."""
         (basis,), data, call = prepare([self], x)
-        bound = call.map(Kernel(_bind), call.flatten(basis), data, cost=basis.size + 1)
+        bound = call.map(Kernel(bind_to_data), call.flatten(basis), data, cost=basis.size + 1)
         return presented(call.restore(bound), len(call.batch))
 
     def __call__(self, x: Any) -> Float[Any, "*batch n m"]:
@@ -105,14 +105,14 @@ class Basis(Module):
 def digests_of(basis: Basis, x: Sequence[Array], used: Array | None = None) -> list[Any]:
     """In a kernel: what each term needs to know of x to be bound. Candidates of one family can share it."""
     digests = []
-    for term, own in _share_out(basis.terms, x):
+    for term, own in share_out(basis.terms, x):
         if term.follows_rows and used is not None:
             own = [jnp.where(used, variable, jnp.nan) for variable in own]
         digests.append(per_dataset(type(term).digest, term, *own))
     return digests
 
 
-def _bind(basis: Basis, data: Data) -> Basis:
+def bind_to_data(basis: Basis, data: Data) -> Basis:
     return bind_datasets(basis, digests_of(basis, data.x))
 
 
@@ -134,7 +134,7 @@ def textbook_matrix(basis: Any, data: Data) -> Float[Array, "batch n m"]:
     return per_dataset(one, basis, data.x)
 
 
-def _share_out(parts: Sequence[Any], x: Variables) -> Iterator[tuple[Any, Variables]]:
+def share_out(parts: Sequence[Any], x: Variables) -> Iterator[tuple[Any, Variables]]:
     start = 0
     for part in parts:
         yield part, x[start : start + part.arity]
@@ -157,10 +157,10 @@ class _Composite(Basis):
         return self._replace(parts=tuple(part.map_terms(function) for part in self.parts))
 
     def columns(self, x: Variables) -> Array:
-        return self._join([part.columns(own) for part, own in _share_out(self.parts, x)], jnp.multiply)
+        return self._join([part.columns(own) for part, own in share_out(self.parts, x)], jnp.multiply)
 
     def working_columns(self, x: Variables) -> Array:
-        return self._join([part.working_columns(own) for part, own in _share_out(self.parts, x)], jnp.multiply)
+        return self._join([part.working_columns(own) for part, own in share_out(self.parts, x)], jnp.multiply)
 
     def live(self) -> Array:
         return self._join([part.live() for part in self.parts], jnp.logical_and)

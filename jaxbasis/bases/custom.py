@@ -81,11 +81,21 @@ class Custom(Term):
         return self._apply(self.params, *x)
 
     def columns(self, x: Variables) -> Array:
-        # A row at which fn is not finite would spoil every gradient, even unused, so a good row stands in for it.
-        good = jnp.isfinite(Term.columns(lax.stop_gradient(self), lax.stop_gradient(x))).all(0)
-        x = [jnp.where(good, variable, lax.stop_gradient(variable)[good.argmax()]) for variable in x]
-        guarded = jax.tree.map(lambda leaf: jnp.where(good.any(), leaf, lax.stop_gradient(leaf)), self)
-        return jnp.where(good, Term.columns(guarded, x), jnp.nan)
+        # A row at which fn or its slope in params is not finite, such as the root of x = 0, would spoil the gradient of
+        # params even if it is unused. There params count as constant, and a smooth row stands in for the derivative.
+        fixed, at = lax.stop_gradient((self, x))
+        floats = [leaf for leaf in jax.tree.leaves(fixed.params) if _is_float(leaf)]
+
+        def moved(steps: list[Array]) -> Array:
+            return Term.columns(fixed._replace(params=fixed.nudge("params", steps)), at)
+
+        values, slopes = jax.jvp(moved, ([*map(jnp.zeros_like, floats)],), ([*map(jnp.ones_like, floats)],))
+        finite = jnp.isfinite(values).all(0)
+        smooth = finite & jnp.isfinite(slopes).all(0)
+        rough = Term.columns(fixed, [jnp.where(finite & ~smooth, *pair) for pair in zip(x, at, strict=True)])
+        stand_in = [jnp.where(smooth, variable, held[smooth.argmax()]) for variable, held in zip(x, at, strict=True)]
+        guarded = jax.tree.map(lambda leaf, held: jnp.where(smooth.any(), leaf, held), self, fixed)
+        return jnp.where(smooth, Term.columns(guarded, stand_in), rough)
 
     def fill(self, digest: Any) -> Self:
         values = abs(Term.columns(lax.stop_gradient(self), without_gaps(lax.stop_gradient(digest))[0]))
@@ -122,7 +132,7 @@ def _is_list_of_numbers(value: Any) -> bool:
 def _as_parameter(value: Any) -> Any:
     if isinstance(value, jax.Array):
         return value
-    array = np.array(value, float if _is_list_of_numbers(value) else None)
+    array = np.array(value, float if type(value) is int or _is_list_of_numbers(value) else None)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"params must hold only arrays and numbers, not {value!r}.")
     return array

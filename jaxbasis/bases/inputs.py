@@ -18,17 +18,20 @@ if TYPE_CHECKING:
 
 
 def prepare(
-    bases: Sequence[Any], x: Any, y: Any = None, weights: Any = None, *, stacked: bool = False
+    bases: Sequence[Any], x: Any, y: Any = None, weights: Any = None, *, stacked: bool = False, resuming: bool = False
 ) -> tuple[list[Any], Data, Call]:
     """Read the data to which bases are to be bound or fitted.
 
     Returns the bases with an axis per batch axis on every array, and flat data whose x holds the variables of each
-    basis in turn. With `stacked`, the last batch axis of a basis's arrays counts candidates, not datasets.
+    basis in turn. With `stacked`, the last batch axis of a basis's arrays counts candidates, not datasets. With
+    `resuming`, the bases came from an earlier call, and these are more observations, which keep their origins.
     """
     bases, terms, variables = _read(bases, x)
     named = _named(terms, variables)
-    response = [(name, _response(name, value)) for name, value in (("y", y), ("weights", weights)) if value is not None]
-    n = shapes.observations(named + response, fitting=y is not None)
+    response = [
+        (name, read_response(name, value)) for name, value in (("y", y), ("weights", weights)) if value is not None
+    ]
+    n = shapes.observations(named + response, fitting=y is not None and not resuming)
     own = [pair for basis in bases for pair in batch_shapes(basis)]
     batch = shapes.common_batch(
         [(name, array.shape[:-1]) for name, array in named + response]
@@ -43,14 +46,15 @@ def prepare(
     flat: dict[tuple[int, bool], Any] = {}
     columns, moved = [], []
     for term, own in zip(terms, variables, strict=True):
-        if term.takes_origin:
+        if term.takes_origin and not resuming:
             origins.update({id(a): precision.origin_of(a, call.dtype) for a in own if id(a) not in origins})
-        found = [origins[id(array)] if term.takes_origin else None for array in own]
+        found = [origins.get(id(array)) if term.takes_origin else None for array in own]
+        found = term.origin if resuming and term.origin else found
         for array, origin in zip(own, found, strict=True):
             if (key := (id(array), origin is None)) not in flat:
                 flat[key] = call.flatten_data(array, origin)
             columns.append(flat[key])
-        if any(origin is not None for origin in found):
+        if not resuming and any(origin is not None for origin in found):
             found = [np.zeros(()) if origin is None else origin for origin in found]
             term = term.with_origin([origin[..., None] if stacked else origin for origin in found])
         moved.append(term)
@@ -87,8 +91,7 @@ def prepare_points(
 def evaluate(kernel: Kernel, basis: Any, x: Any) -> Any:
     """Run a kernel that gives a row of values for each point of `x`."""
     data, call, points = prepare_points(basis, x, basis, shapes.common_batch(batch_shapes(basis)), None)
-    values = call.map(kernel, call.flatten(aligned(basis, len(call.batch))), data, cost=basis.size + 1)
-    return call.restore_points(values, points)
+    return call.map_points(kernel, call.flatten(aligned(basis, len(call.batch))), data, points, cost=basis.size + 1)
 
 
 def batch_shapes(basis: Any) -> list[tuple[str, shapes.Shape]]:
@@ -147,7 +150,7 @@ def _measured(terms: Sequence["Term"], variables: Sequence[Sequence[Any]]) -> li
     return [array for term, own in zip(terms, variables, strict=True) if not term.categorical for array in own]
 
 
-def _response(name: str, value: Any) -> Any:
+def read_response(name: str, value: Any) -> Any:
     if is_sparse(value):
         return value if value.ndim == 2 and value.shape[0] > 1 else value.toarray()
     return as_numbers(name, value)

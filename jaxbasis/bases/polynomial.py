@@ -75,7 +75,7 @@ class Polynomial(Term):
         return jnp.arange(1, self.degree + 1, dtype=self.radius.dtype) * self.magnitude(self.middle) / self.radius
 
     def moved(self, by: Sequence[Any]) -> Self:
-        return self._replace(middle=None, radius=None)
+        return self if self.middle is None else self._replace(middle=self.middle + by[0])
 
     @property
     def capacity(self) -> int:

@@ -1,6 +1,6 @@
 """What the spline families share: knots, a boundary, and B-splines as their working columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -105,6 +105,14 @@ class Spline(Term):
         known = in_use(self.used, self.count) & (gaps >= 0)
         left, right = (jnp.where(known, ordered[i], 0) for i in (index, index + (rest > 0)))
         return jnp.where(known, left + rest.astype(ordered.dtype) / parts * (right - left), jnp.nan)
+
+    def placed(self, read: Callable[[], list[np.ndarray]]) -> Self:
+        if self.knots is not None:
+            return self
+        (x,) = read()
+        x = x[np.isfinite(x) if self.boundary is None else (x >= self.boundary[0]) & (x <= self.boundary[1])]
+        levels = np.arange(1, self.count + 1) / (self.count + 1)
+        return self._replace(knots=(np.quantile(x, levels, overwrite_input=True) if len(x) else levels * np.nan)[None])
 
     def _is_live(self, knots: Array) -> Bool[Array, " k"]:
         low, high = self._boundary

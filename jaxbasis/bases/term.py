@@ -66,6 +66,13 @@ class Term(Basis):
         """This term with what was left to the data filled in."""
         return self
 
+    def placed(self, read: Callable[[], list[np.ndarray]]) -> Self | None:
+        """For a dataset too long for a kernel: this term, with whatever needs more of x than its range.
+
+        `read` gives a copy of its variables. None means that the term cannot be bound in this way.
+        """
+        return self if self.is_bound else None
+
     # Reading users' data
 
     def encode(self, *values: Any) -> tuple[Self, list[Any]]:

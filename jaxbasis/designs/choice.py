@@ -6,10 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import inner_products
 from jaxbasis.core.pytree import datasets, per_dataset
+from jaxbasis.designs.additive import additive_gram, is_additive
+from jaxbasis.designs.bernstein import locate
 from jaxbasis.designs.dense import Dense
 from jaxbasis.designs.design import Columns, Design
-from jaxbasis.designs.moments import Moments, locate
+from jaxbasis.designs.moments import Moments
 from jaxbasis.designs.shared import Shared
 
 # Forming the products of pairs of columns repays itself from about this many datasets on.
@@ -30,6 +33,15 @@ def design_for(model: Model, x: Sequence[Array], count: int) -> Design:
     return dense_design(model, x)
 
 
+def augmented_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) -> tuple[Array, Array]:
+    """For blocks of rows: the weighted Gram matrix of the working columns and y, and where the model is broken."""
+    if is_additive(model):
+        return per_dataset(additive_gram, model, x, weights, y)
+    design = dense_design(model, x)
+    columns = jnp.concatenate([design.columns, y[:, None]], axis=1)
+    return jnp.moveaxis(inner_products(columns * weights[:, None], columns), -1, 0), design.broken
+
+
 def cost_of(model: Model, x: Sequence[Array]) -> int:
     """About how many numbers `design_for`'s choice holds per observation of each dataset."""
     if datasets((model, x)) == 1:
@@ -44,7 +56,12 @@ def dense_design(model: Model, x: Sequence[Array], kind: type[Dense] = Dense) ->
         return jnp.where(broken[None], 0, columns), broken
 
     columns, broken = per_dataset(one, model, x)
-    return kind(_info(model, x), broken, model.bandwidth, _constant(model), columns)
+    return kind(column_info(model, x), broken, model.bandwidth, constant_of(model), columns)
+
+
+def compressed_design(model: Model, columns: Array) -> Design:
+    """A design for a few made-up rows that have the Gram matrix of a long dataset."""
+    return Dense(column_info(model, [columns]), jnp.zeros((1, 1), bool), model.bandwidth, constant_of(model), columns)
 
 
 def _moments_design(model: Model, x: Sequence[Array]) -> Moments:
@@ -52,12 +69,14 @@ def _moments_design(model: Model, x: Sequence[Array]) -> Moments:
     piece, u, bernstein = per_dataset(locate, model.spline, x[0])
     broken = per_dataset(lambda model: ~model.valid()[None], model)
     table = bernstein[:1] if datasets(model) == 1 else bernstein
-    return Moments(_info(model, x), broken, model.bandwidth, _constant(model), piece, u, table, model.spline.natural)
+    return Moments(
+        column_info(model, x), broken, model.bandwidth, constant_of(model), piece, u, table, model.spline.natural
+    )
 
 
-def _info(model: Model, x: Sequence[Array]) -> Columns:
+def column_info(model: Model, x: Sequence[Array]) -> Columns:
     return per_dataset(lambda model: Columns(model.live(), model.noise(x[0].dtype)), model)
 
 
-def _constant(model: Model) -> str | None:
+def constant_of(model: Model) -> str | None:
     return "first" if model.constant_first else "sum" if model.spans_constant else None

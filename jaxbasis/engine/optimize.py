@@ -16,6 +16,7 @@ from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, ta
 from jaxbasis.designs.choice import design_for
 from jaxbasis.engine import units
 from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.likelihood.gaussian import EXACT
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.marquardt import levenberg_marquardt, solve_symmetric
@@ -161,12 +162,20 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
         moved = advance(index, jax.tree.map(lambda leaf: leaf[index], walk))
         return jax.tree.map(lambda old, new: old.at[index].set(new), walk, moved)
 
-    exact = (16 * eps(at_start)) ** 2 * (sample.weights * sample.y**2).sum(1)
+    exact = eps(at_start) ** 2 * (sample.weights * sample.y**2).sum(1)
     infinite, zero = jnp.full(count, jnp.inf, at_start.dtype), jnp.zeros(count, jnp.int32)
     inner = spread(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], optimizer.init(at_start[0])), count)
     walk = _Walk(at_start, inner, at_start, infinite, infinite, infinite, zero, zero, zero > 0)
     walk = lax.while_loop(lambda walk: going(walk).any(), step, walk)
-    return walk.best, walk.taken - 1, walk.done
+    if q > _MOST_FOR_MARQUARDT:
+        return walk.best, walk.taken - 1, walk.done & (walk.least < walk.first)
+    # A stall is no optimum if moving one parameter alone still promises to lower AIC by 1.
+    if marquardt:
+        rss, slope, curvature = walk.inner.value, walk.inner.grad, walk.inner.curvature
+    else:
+        rss, slope, curvature = _gauss_newton(start, sample, walk.best, search.fields)
+    flat = (sample.n[:, None] * slope**2 <= 2 * rss[:, None] * jnp.abs(jnp.diagonal(curvature, 0, 1, 2))).all(1)
+    return walk.best, walk.taken - 1, walk.done & (flat | (walk.least <= EXACT**2 * exact) | jnp.isinf(walk.least))
 
 
 def _as_optimum(steps: Steps, loss: Callable[[Steps], Array]) -> Steps:

@@ -1,5 +1,6 @@
 """One public call's way between the user's batch and a kernel's flat list of datasets."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from jaxbasis.host.chunks import map_chunks
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import shifted
 from jaxbasis.host.shapes import Shape, with_axes
-from jaxbasis.host.sizes import padded_length
+from jaxbasis.host.sizes import LONG, padded_length
 from jaxbasis.host.traced import map_traced
 from jaxbasis.host.values import is_sparse
 
@@ -42,7 +43,7 @@ class Call:
 
     def flatten_data(self, array: Any, origin: Any = None) -> Any:
         """For a kernel, an array with observations on its last axis, less an `origin` per dataset."""
-        if origin is not None and not self.traced and math.prod(array.shape[:-1]) > 1:
+        if origin is not None and not self.traced and array.size > min(array.shape[-1], LONG):
             return sources.Shifted(self.flatten_data(array), self.flatten_data(origin[..., None]))
         if origin is not None:
             array = shifted(array, origin)
@@ -70,8 +71,17 @@ class Call:
         shared = (1,) * len(self.batch)
         return jax.tree.map(lambda a: a.reshape((shared if a.shape[0] == 1 else self.batch) + a.shape[1:]), tree)
 
-    def restore_points(self, values: Any, points: Shape) -> Any:
-        """A kernel's values at each point, without padding, in the shape of the batch and the points."""
+    def map_points(self, kernel: Kernel, parameters: Any, data: Data, points: Shape, *, cost: int) -> Any:
+        """Run a kernel that treats each point alone, and give its values the shape of the batch and the points."""
+        if self.traced or self.n <= LONG:
+            values = self.map(kernel, parameters, data, cost=cost)
+        else:
+            values, part = np.empty(0), dataclasses.replace(self, n=LONG)
+            for start in range(0, self.n, LONG):
+                x = tuple(sources.Window(source, start, start + LONG) for source in data.x)
+                found = part.map(kernel, parameters, Data(x), cost=cost)[:, : self.n - start]
+                values = values if start else np.empty((len(found), self.n, *found.shape[2:]), found.dtype)
+                values[:, start : start + LONG] = found
         values = self.restore(values[:, : points[0]] if points else values[:, 0])
         return values if self.traced else values[()]
 

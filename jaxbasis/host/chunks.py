@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.host.kernel import Kernel, compiled, compiled_for_cpu
-from jaxbasis.host.precision import default_device
+from jaxbasis.host.precision import usable_devices
 from jaxbasis.host.progress import progress_bar
 from jaxbasis.host.sizes import chunk_length
 
@@ -34,7 +34,8 @@ def map_chunks(
     """
     total = datasets((parameters, data))
     count = total if only is None else len(only)
-    device = default_device()
+    devices = usable_devices()
+    device = devices[0]
     size = 1 if total == 1 else chunk_length(count, length * cost * dtype.itemsize, device.platform)
     jitted = compiled_for_cpu if device.platform == "cpu" else compiled
     with _settings(dtype, device):
@@ -46,8 +47,6 @@ def map_chunks(
 
         if total == 1:
             return jax.tree.map(np.array, run(stage.shared, 0))
-        if count > size:
-            stage.place_shared()
         buffers = stage.buffers()
         first, structure = jax.tree.flatten(run(buffers, 0))
         results = [
@@ -65,15 +64,15 @@ def map_chunks(
         if count > size:
             starts = itertools.count(size, size)
 
-            def work(stop: threading.Event, advance: Callable[[int], Any]) -> None:
-                own = stage.buffers()
+            def work(stop: threading.Event, advance: Callable[[int], Any], device: Any) -> None:
                 with _settings(dtype, device):
+                    own = stage.buffers()
                     while not stop.is_set() and (start := next(starts)) < count:
                         # Storing waits for the kernel, after which its buffers may be filled again.
                         advance(store(jax.tree.leaves(run(own, start)), start))
 
             with progress_bar(count, size) as advance:
-                _in_threads(work, advance, math.ceil(count / size) - 1)
+                _in_threads(work, advance, devices, math.ceil(count / size) - 1)
     return structure.unflatten(results)
 
 
@@ -84,21 +83,22 @@ def _settings(dtype: np.dtype, device: Any) -> Iterator[None]:
         yield
 
 
-def _in_threads(work: Callable[..., None], advance: Callable[[int], Any], chunks: int) -> None:
-    """Share `work` between this thread and a few more, so that one copies while another computes."""
+def _in_threads(work: Callable[..., None], advance: Callable[[int], Any], devices: list[Any], chunks: int) -> None:
+    """Share `work` between this thread and a few more, two or more a device, so that copying overlaps computing."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    helpers = min(max(cores, 2), _MAX_WORKERS, chunks) - 1
+    workers = min(max(min(cores, _MAX_WORKERS), len(devices) * (1 if devices[0].platform == "cpu" else 2), 2), chunks)
     stop = threading.Event()
 
-    def work_then_stop() -> None:
+    def work_then_stop(worker: int) -> None:
         try:
-            work(stop, advance)
-        finally:
+            work(stop, advance, devices[worker % len(devices)])
+        except BaseException:
             stop.set()
+            raise
 
-    with ThreadPoolExecutor(max(helpers, 1)) as pool:
-        others = [pool.submit(work_then_stop) for _ in range(helpers)]
-        work_then_stop()
+    with ThreadPoolExecutor(max(workers - 1, 1)) as pool:
+        others = [pool.submit(work_then_stop, worker) for worker in range(1, workers)]
+        work_then_stop(0)
         for other in others:
             other.result()
 
@@ -121,15 +121,12 @@ class _Stage:
             else:
                 layout = (rows, length), dtype, np.nan if position < fixed + len(data.x) else 0
             self.layouts.append(layout)
-            self.shared.append(_copy(source[:], np.full(layout[0], layout[2], layout[1])) if rows == 1 else None)
-
-    def place_shared(self) -> None:
-        self.shared = jax.device_put(self.shared)
+            self.shared.append(_copy(source[:], _aligned(*layout)) if rows == 1 else None)
 
     def buffers(self) -> list[Any]:
-        return [
-            _aligned(*layout) if held is None else held for held, layout in zip(self.shared, self.layouts, strict=True)
-        ]
+        """One thread's arguments: what is shared, and arrays to be refilled."""
+        pairs = zip(self.shared, self.layouts, strict=True)
+        return [_aligned(*layout) if held is None else held for held, layout in pairs]
 
     def fill(self, buffers: list[Any], chunk: Any) -> Any:
         for source, held, buffer in zip(self.sources, self.shared, buffers, strict=True):

@@ -14,8 +14,13 @@ _OFFSET_PER_RANGE = 16
 
 
 def default_device() -> Any:
-    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
-    return jax.local_devices(backend=device)[0] if device is None or isinstance(device, str) else device
+    return usable_devices()[0]
+
+
+def usable_devices() -> list[Any]:
+    """Every local device, unless the user has named a default one."""
+    named = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return jax.local_devices(backend=named) if named is None or isinstance(named, str) else [named]
 
 
 def float_type(measured: Sequence[Any], *, traced: bool) -> np.dtype:

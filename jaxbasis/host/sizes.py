@@ -4,6 +4,9 @@
 CPU_CHUNK_BYTES = 2**22
 ACCELERATOR_CHUNK_BYTES = 2**29
 
+# On the host, a dataset with more observations than this goes through in parts.
+LONG = 2**17
+
 _SHORTEST = 128
 _FEWEST = 8
 # Below this many numbers a call costs mostly its dispatch, so doubling the work is free.

@@ -37,6 +37,23 @@ class Shifted:
         return self.source[chunk] - self.origin[chunk if self.origin.shape[0] > 1 else slice(None)]
 
 
+class Window:
+    """Some of the observations of flat datasets."""
+
+    def __init__(self, source: Any, start: int, stop: int) -> None:
+        self.source, self.rows = source, slice(start, stop)
+        self.shape, self.dtype = (source.shape[0], min(stop, source.shape[1]) - start), source.dtype
+
+    def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
+        if isinstance(self.source, Shifted):
+            return Shifted(Window(self.source.source, self.rows.start, self.rows.stop), self.source.origin)[chunk]
+        return (
+            self.source[:, self.rows][chunk]
+            if isinstance(self.source, np.ndarray)
+            else self.source[chunk][:, self.rows]
+        )
+
+
 def flatten(array: Any, batch: Shape) -> Any:
     """An array with an axis per batch axis, as one with a single axis of datasets, of length 1 if it is shared."""
     if is_sparse(array):

@@ -1,11 +1,15 @@
-"""The map of a kernel over JAX arrays, as a pure function."""
+"""The map of a kernel over JAX arrays, as a pure function, on the devices where they lie."""
 
+import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxbasis.core.arrays import is_traced
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.core.rules import thrifty
 from jaxbasis.host.kernel import Kernel, compiled
@@ -14,6 +18,49 @@ from jaxbasis.host.sizes import chunk_length
 
 
 def map_traced(kernel: Kernel, parameters: Any, data: Data, bytes_each: int) -> Any:
+    if (layout := _layout(jax.tree.leaves((data, parameters)))) is None:
+        return _map_locally(kernel, bytes_each, parameters, data)
+    return _map_shards(kernel, bytes_each, *layout, parameters, data)
+
+
+def _layout(leaves: list[Any]) -> tuple[Any, tuple[str, ...]] | None:
+    """The mesh and those of its axes over which the datasets are spread, if they are."""
+    for leaf in leaves:
+        if not isinstance(leaf, jax.Array) or leaf.shape[0] == 1:
+            continue
+        sharding = jax.typeof(leaf).sharding if is_traced(leaf) else leaf.sharding
+        if not isinstance(sharding, NamedSharding) or sharding.mesh.size <= 1 or sharding.mesh.manual_axes:
+            continue
+        axes = sharding.spec[0] if len(sharding.spec) else None
+        if axes is None and is_traced(leaf):
+            # Under jit, how an array lies over automatic axes is not known. Splitting it over all of them is free.
+            axes = sharding.mesh.auto_axes
+        axes = (axes,) if isinstance(axes, str) else tuple(axes or ())
+        if axes and leaf.shape[0] % math.prod(sharding.mesh.shape[axis] for axis in axes) == 0:
+            return sharding.mesh, axes
+    return None
+
+
+@jax.jit(static_argnums=(0, 1, 2, 3))
+def _map_shards(kernel: Kernel, bytes_each: int, mesh: Any, axes: tuple[str, ...], *arguments: Any) -> Any:
+    """Each device runs the kernel on its own datasets, and takes its own branches."""
+    local = functools.partial(_map_locally, kernel, bytes_each)
+    count = datasets(arguments) // math.prod(mesh.shape[axis] for axis in axes)
+
+    def shard_of(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((min(leaf.shape[0], count), *leaf.shape[1:]), leaf.dtype)
+
+    def placed(leaf: Any, spec: PartitionSpec) -> Any:
+        return jax.sharding.reshard(leaf, NamedSharding(mesh, spec)) if mesh.are_all_axes_explicit else leaf
+
+    inputs = jax.tree.map(lambda leaf: PartitionSpec(axes if leaf.shape[0] > 1 else None), arguments)
+    results = jax.eval_shape(local, *jax.tree.map(shard_of, arguments))
+    outputs = jax.tree.map(lambda leaf: PartitionSpec(axes if leaf.shape[0] == count else None), results)
+    mapped = jax.shard_map(local, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+    return mapped(*jax.tree.map(placed, arguments, inputs))
+
+
+def _map_locally(kernel: Kernel, bytes_each: int, parameters: Any, data: Data) -> Any:
     count = datasets((parameters, data))
     size = chunk_length(count, bytes_each, default_device().platform)
     if count <= 2 * size:

@@ -12,7 +12,7 @@ from jaxbasis.likelihood.status import has_answer, is_usable
 CRITERIA = ("aic", "aicc", "bic", "gcv")
 
 # Residuals within this many eps of y are rounding error. Counting all such fits as equally exact lets the smallest win.
-_EXACT = 16
+EXACT = 16
 
 
 class Statistics(NamedTuple):
@@ -43,7 +43,7 @@ def statistics(squares: Squares, n: Array, log_weights: Array, rank: Array, edf:
     """With σ² = rss / n, the maximum of Σ log N(yᵢ; ŷᵢ, σ² / wᵢ). σ² counts as a parameter."""
     usable, answered = is_usable(status), has_answer(status)
     dtype = squares.rss.dtype
-    floor = (_EXACT * eps(squares.rss)) ** 2 * squares.total + float(jnp.finfo(dtype).tiny) / eps(squares.rss)
+    floor = (EXACT * eps(squares.rss)) ** 2 * squares.total + float(jnp.finfo(dtype).tiny) / eps(squares.rss)
     rss = jnp.where(usable, jnp.where(squares.rss > floor, squares.rss, floor), 1)
     count = jnp.maximum(n, 1).astype(dtype)
     deviance = count * (jnp.log(rss) - jnp.log(count) + (1 + math.log(2 * math.pi))) - log_weights

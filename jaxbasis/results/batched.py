@@ -84,8 +84,8 @@ class Batched(Module):
 
     def _outcome(self) -> str:
         """How the fits turned out, in a few words however many there are."""
-        if is_traced(self.status):
-            return f"shape={self.shape}, traced"
+        if is_traced(self.status) or not getattr(self.status, "is_fully_addressable", True):
+            return f"shape={self.shape}"
         if not self.shape:
             return f"n={self.n}, edf={self.edf:.4g}, aic={self.aic:.6g}, {Status(int(self.status)).name}"
         return f"shape={self.shape}, {count_statuses(self.status)}"

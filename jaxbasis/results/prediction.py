@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare_points
@@ -13,7 +11,6 @@ from jaxbasis.engine.estimate import Frame
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import with_more_axes
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.status import Status
 
 
 def variable_to_move(bases: Sequence[Basis], derivative: Any, wrt: Column) -> tuple[int, Column]:
@@ -37,12 +34,11 @@ def at_points(
     basis, (order, wrt) = frame.model.basis, derivative
     along = tuple(bool(order) and col == wrt and not term.categorical for term in basis.terms for col in term.cols)
     batch = coef.shape[:-1]
-    if not is_traced(status) and np.all(np.asarray(status) == Status.OK):
+    if not is_traced(status) and not status.any():
         frame = frame._replace(factor=None, slack=None)
     data, call, points = prepare_points(basis, x, (frame, coef), batch, coef.dtype)
     parameters = call.flatten(with_more_axes((frame, coef), len(call.batch) - len(batch)))
-    values = call.map(Kernel(function, (order, along)), parameters, data, cost=frame.model.size)
-    return call.restore_points(values, points)
+    return call.map_points(Kernel(function, (order, along)), parameters, data, points, cost=frame.model.size)
 
 
 def where_each(mask: Any, chosen: Any, otherwise: Any, points: int = 0) -> Any:

@@ -14,12 +14,13 @@ from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.predict import predict
 from jaxbasis.engine.select import Winners
 from jaxbasis.engine.textbook import report
+from jaxbasis.engine.verdict import Verdict
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import float_type
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.gaussian import CRITERIA, Statistics
-from jaxbasis.likelihood.status import Status, is_usable
+from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.prediction import at_points, variable_to_move, where_each
@@ -40,46 +41,20 @@ class Selection(Batched):
     Where no candidate is usable, `best` is −1, `status` says why, and `edf`, `rss` and predictions are NaN.
     """
 
-    scores: Float[Any, "*batch candidates"]
-    """The criterion, which is inf for a candidate that is not usable."""
-    best: Int[Any, "*batch"]
-    """The position of the winner, which is the first of equals, or −1."""
     criterion: str = eqx.field(static=True)
-    _winning: Statistics
-    _family: Int[Any, "*batch"]
+    _verdict: Verdict
     _winners: tuple[Winners, ...]
     _members: tuple[Members, ...] = eqx.field(static=True)
 
-    def __init__(self, criterion: str, winners: Sequence[Winners], members: Sequence[Members]) -> None:
-        xp = namespace(winners)
-        self.criterion, self._members = criterion, tuple(members)
-        self._winners = tuple(each._replace(scores=None) for each in winners)
-        order = np.argsort(np.concatenate([each.positions for each in members]))
-        self.scores = (
-            winners[0].scores if len(winners) == 1 else xp.concatenate([w.scores for w in winners], -1)[..., order]
-        )
+    @property
+    def scores(self) -> Float[Any, "*batch candidates"]:
+        """The criterion, which is inf for a candidate that is not usable."""
+        return self._verdict.scores
 
-        def contender(family: int) -> tuple[Any, Any, Any, Statistics]:
-            index = winners[family].best
-            score = xp.take_along_axis(winners[family].scores, index[..., None], -1)[..., 0]
-            if criterion == "gcv":
-                score = _log_gcv(winners[family].statistics)
-            position = xp.asarray(np.asarray(members[family].positions, np.int32))[index]
-            return score, position, xp.full_like(index, family), winners[family].statistics
-
-        leader = contender(0)
-        for family in range(1, len(winners)):
-            rival = contender(family)
-            on_a_tie = xp.where(xp.isinf(rival[0]), rival[3].status < leader[3].status, rival[1] < leader[1])
-            wins = (rival[0] < leader[0]) | ((rival[0] == leader[0]) & on_a_tie)
-            leader = jax.tree.map(lambda new, old, wins=wins: xp.where(wins, new, old), rival, leader)
-        score, position, self._family, found = leader
-        usable = xp.isfinite(score)
-        self.best = xp.where(usable, position, -1)[()]
-        lost = {name: xp.where(usable, getattr(found, name), blank) for name, blank in _BLANKS.items()}
-        # AICc can rule out a fit that is otherwise sound, for want of points.
-        status = xp.where(usable | ~is_usable(found.status), found.status, int(Status.SATURATED))
-        self._winning = found._replace(status=status, **lost)
+    @property
+    def best(self) -> Int[Any, "*batch"]:
+        """The position of the winner, which is the first of equals, or −1."""
+        return self._each(self._verdict.best)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,11 +63,7 @@ class Selection(Batched):
 
     @property
     def _statistics(self) -> Statistics:
-        return self._winning
-
-    def __getitem__(self, index: Any) -> "Selection":
-        part = super().__getitem__(index)
-        return part._replace(best=part.best[()])
+        return self._verdict.statistics
 
     @property
     def akaike_weights(self) -> Float[Any, "*batch candidates"]:
@@ -111,7 +82,7 @@ class Selection(Batched):
         moved = variable_to_move([each.frames.model.basis for each in self._winners], derivative, wrt)
         result = None
         for family, winners in enumerate(self._winners):
-            won = (self._family == family) & (self.best >= 0)
+            won = (self._verdict.family == family) & (self.best >= 0)
             status = namespace(won).where(won, self.status, int(Status.OK))
             frame = self._frame(winners)
             values = at_points(predict, frame, where_each(won, winners.coef, np.nan, 1), status, x, moved)
@@ -136,7 +107,9 @@ class Selection(Batched):
         """The winner's whole `Fit`. From a list, whose sizes differ, only for one dataset and outside `jit`."""
         family = 0 if self._members[0].capacities is None else self._only_family()
         winners, capacities = self._winners[family], self._members[family].capacities
-        estimate = Estimate(self._frame(winners), where_each(self.best >= 0, winners.coef, np.nan, 1), self._winning)
+        estimate = Estimate(
+            self._frame(winners), where_each(self.best >= 0, winners.coef, np.nan, 1), self._verdict.statistics
+        )
         if capacities is not None:
             estimate = _without_padding(estimate, capacities[int(winners.best)])
         traced = namespace(self) is not np
@@ -152,21 +125,11 @@ class Selection(Batched):
             raise ValueError("Under jit or vmap the winner's size is unknown. Use predict, or stack the knot sets.")
         if self.best < 0:
             raise ValueError(f"No candidate is usable for this dataset: it is {Status(int(self.status)).name}.")
-        return int(self._family)
+        return int(self._verdict.family)
 
     def __repr__(self) -> str:
         best = "" if self.shape or is_traced(self.best) else f"best={self.best}, "
         return f"Selection({self.scores.shape[-1]} candidates by {self.criterion}, {best}{self._outcome()})"
-
-
-_BLANKS = {"edf": np.nan, "rss": np.nan, "r_squared": np.nan, "loglik": -np.inf} | dict.fromkeys(CRITERIA, np.inf)
-
-
-def _log_gcv(found: Statistics) -> Any:
-    """n log(gcv) up to a constant, which unlike gcv itself is within float32's range for any y."""
-    xp, usable = namespace(found), is_usable(found.status)
-    n = xp.maximum(found.n, 1).astype(found.edf.dtype)
-    return -2 * found.loglik - 2 * n * xp.log1p(xp.where(usable, -found.edf / n, 0))
 
 
 def _without_padding(estimate: Estimate, capacities: Sequence[int]) -> Estimate:

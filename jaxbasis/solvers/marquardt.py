@@ -15,6 +15,8 @@ from jaxbasis.solvers.cholesky import factorise
 _FIRST_DAMPING = 1e-2
 # Parameters come scaled so that 1 is a large move. A longer one is apt to leap into another basin.
 _LONGEST_STEP = 1.0
+# But a parameter that started near 0 has too small a scale. It may go as far as changes the fit by this share.
+_FAINT = 0.1
 
 
 class _State(NamedTuple):
@@ -52,7 +54,8 @@ def levenberg_marquardt() -> Any:
             lambda new, old: jnp.where(better, new, old), (params, value, updates, curvature), tuple(state[:4])
         )
         step = -solve_symmetric(curvature + jnp.diag(damping * jnp.diag(curvature)), grad)
-        step = step / jnp.maximum(abs(step).max() / _LONGEST_STEP, 1)
+        longest = jnp.maximum(_LONGEST_STEP, jnp.sqrt(divide(_FAINT * value, jnp.diag(curvature))))
+        step = step / jnp.maximum((abs(step) / longest).max(), 1)
         promised = -(step * (grad + matmul(curvature, step) / 2)).sum()
         state = _State(point, value, grad, curvature, promised, damping, jnp.where(better, 2, 2 * state.growth))
         return point + step - params, state

@@ -39,8 +39,9 @@ def orthonormalise(design: Design, weights: Array) -> tuple[Float[Array, "batch 
     columns, total = dense * root, weights.sum(1)
     norms = centred = _norm(columns)
     if design.constant == "first":
-        means = divide((columns * root).sum(2), total[:, None]).at[:, 0].set(0)
-        centred = _norm(columns - means[:, :, None] * root)
+        constant = divide(columns[:, :1], norms[:, :1, None])
+        means = (columns * constant).sum(2).at[:, 0].set(0)
+        centred = _norm(columns - means[:, :, None] * constant)
     floor = rounding_floor(design, total) + ROUNDING * eps(norms) * norms
     least = jnp.where(design.info.live, jnp.maximum(_COLLINEAR[norms.dtype.name] * centred, floor), jnp.inf)
     q, r = jax.vmap(_gram_schmidt, out_axes=(0, 2))(columns, least)

@@ -159,6 +159,7 @@ def test_gradients_are_finite_where_knots_meet_or_a_custom_row_is_not():
     y = np.where(x < 1, np.nan, y[0])
     by_shift = jax.grad(lambda shift: jb.fit(jb.Custom(fn=lambda x, p: jnp.sqrt(x - p), params=shift), x, y).aic)
     assert np.isfinite(jax.jit(by_shift)(0.9))
+    assert np.isfinite(jax.jit(by_shift)(np.float32(x.min())))
 
 
 @slow

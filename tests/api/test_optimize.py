@@ -77,6 +77,29 @@ def test_a_starved_search_is_reported_under_jit():
     assert fit.status == jb.Status.NOT_CONVERGED and fit.steps == 2 and fit.basis.params[0] > 0.05
 
 
+def peak(t, p):
+    return jnp.exp(-((t - p["center"]) ** 2) / (2 * p["width"] ** 2))
+
+
+@slow
+@pytest.mark.parametrize("center", [0.0, 1e-16, 1e-5, 2])
+def test_a_start_near_zero_or_given_as_an_integer_still_moves(center):
+    fit = jb.optimize_basis(jb.Custom(fn=peak, params={"center": center, "width": 1.5}), T, np.exp(-((T - 1) ** 2) / 2))
+    close([fit.basis.params["center"], fit.basis.params["width"]], [1, 1], 1e-8)
+
+
+@slow
+def test_a_slope_that_is_singular_at_zero_does_no_harm():
+    basis = jb.Custom(fn=lambda t, p: jnp.exp(-((t / p[0]) ** p[1])), params=[2, 0.9])
+    close(jb.optimize_basis(basis, T, np.exp(-((T / 3) ** 0.7))).basis.params, [3, 0.7], 1e-8)
+
+
+@slow
+def test_an_optimiser_that_gets_nowhere_has_not_converged():
+    with pytest.warns(jb.FitWarning, match="NOT_CONVERGED"):
+        jb.optimize_basis(jb.Custom(fn=decays, params=[0.5]), T, np.exp(-0.3 * T), optimizer=optax.sgd(50.0))
+
+
 def test_mistakes_raise():
     with pytest.raises(ValueError, match="no knots, centres or float params"):
         jb.optimize_basis(jb.Polynomial(degree=2), T, T)

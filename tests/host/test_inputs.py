@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import signal
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pytest
 import scipy.sparse
 
 import jaxbasis as jb
-from jaxbasis.host import progress, sizes
+from jaxbasis.host import progress, sizes, sources
 from tests.oracles import close, compilations, curves, least_squares, like_bs, quietly, slow
 
 X, Y = np.arange(6.0), np.array([1.0, 3, np.nan, 5, 4, 7])
@@ -104,3 +105,19 @@ def test_a_loop_over_lengths_compiles_a_few_times():
             x, y = curves(1, n)
             jb.fit(jb.NaturalSpline(df=7), x, y[0])
     assert 1 <= len(compiled) <= 6
+
+
+def test_an_interrupt_stops_a_call_within_a_chunk(tiny_chunks, monkeypatch):
+    x, y = curves(7000)
+    reads, read = [], sources.Gathered.__getitem__
+
+    def interrupting(self, chunk):
+        reads.append(len(read(self, chunk)))
+        if len(reads) == 5:
+            signal.raise_signal(signal.SIGINT)
+        return read(self, chunk)
+
+    monkeypatch.setattr(sources.Gathered, "__getitem__", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        jb.fit(jb.BSpline(knots=[3, 5, 7]), x, scipy.sparse.csr_array(y))
+    assert len(reads) < 40 and max(reads) <= 32

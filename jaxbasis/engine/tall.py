@@ -1,0 +1,59 @@
+"""Kernels for a dataset that goes through in blocks of rows, each of which they treat as a dataset."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxbasis.bases.model import Model
+from jaxbasis.core.pytree import Data
+from jaxbasis.designs.choice import augmented_gram, compressed_design, dense_design
+from jaxbasis.engine.estimate import Estimate, Frame, Reported, assess, blank_unanswered
+from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.engine.textbook import report
+from jaxbasis.likelihood.gaussian import Squares
+from jaxbasis.solvers.qr import QR
+
+
+class Totals(NamedTuple):
+    n: Int[Array, " batch"]
+    weight: Float[Array, " batch"]
+    log_weights: Float[Array, " batch"]
+    invalid: Bool[Array, " batch"]
+
+
+def block_grams(model: Model, data: Data) -> tuple[Float[Array, "batch p+1 p+1"], Totals]:
+    """Each block's Gram matrix of the working columns and y."""
+    sample = sample_of(data, model.basis.arity)
+    gram, broken = augmented_gram(model, sample.x, sample.weights, sample.y)
+    invalid = sample.invalid | (broken & (sample.weights > 0)).any(1)
+    return gram, Totals(sample.n, sample.weights.sum(1), jnp.broadcast_to(sample.log_weights, sample.n.shape), invalid)
+
+
+def block_rows(model: Model, data: Data) -> Float[Array, "batch p+1 n"]:
+    """Each block's working columns and y, times the root of the weights."""
+    sample = sample_of(data, model.basis.arity)
+    columns = jnp.concatenate([dense_design(model, sample.x).dense(), sample.y[:, None]], axis=1)
+    return columns * jnp.sqrt(sample.weights)[:, None]
+
+
+def conclude(parameters: tuple[Model, Array, Array, Totals], _data: Data) -> Reported:
+    """The fit from `root`, whose p + 1 rows have the Gram matrix of the working columns and y − `level`."""
+    model, root, level, totals = parameters
+    # These weights add up as the real ones do, which the thresholds for dropping a column go by.
+    weights = jnp.broadcast_to(jnp.where(totals.weight > 0, totals.weight, 1)[:, None] / root.shape[1], root.shape[:2])
+    rows = root / jnp.sqrt(weights)[:, :, None]
+    design, y = compressed_design(model, jnp.swapaxes(rows[:, :, :-1], 1, 2)), rows[:, :, -1]
+    solution = QR().minimise(design, weights, y, fallback=True)
+    constant = jnp.ones(model.size, y.dtype).at[1:].set(design.constant == "sum")
+    ones = design.matvec(constant[:, None])
+    mean = (weights * ones * y).sum(1) / weights.sum(1)
+    null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, level))
+    # No row is farther along a null vector than all of them together.
+    frame = Frame(model, solution.factor, solution.slack * jnp.sqrt(totals.n.astype(y.dtype)))
+    sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
+    found = assess(
+        frame, design.info.live, sample, Squares(solution.squares.rss, null, total), totals.invalid, solution.converged
+    )
+    return report(Estimate(frame, blank_unanswered(solution.coef + level[:, None] * constant[None], found), found))

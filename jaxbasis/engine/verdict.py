@@ -1,0 +1,60 @@
+"""The best of several families' winners. It works on NumPy and JAX arrays alike."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxbasis.core.arrays import namespace
+from jaxbasis.core.pytree import Data
+from jaxbasis.engine.select import Winners
+from jaxbasis.likelihood.gaussian import CRITERIA, Statistics
+from jaxbasis.likelihood.status import Status, is_usable
+
+_BLANKS = {"edf": np.nan, "rss": np.nan, "r_squared": np.nan, "loglik": -np.inf} | dict.fromkeys(CRITERIA, np.inf)
+
+
+class Verdict(NamedTuple):
+    scores: Float[Any, "batch candidates"]
+    best: Int[Any, " batch"]
+    family: Int[Any, " batch"]
+    statistics: Statistics
+
+
+def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, members: Sequence[Sequence[int]]) -> Verdict:
+    """`members` gives the positions of each family's candidates among all."""
+    xp = namespace(winners)
+    scores = winners[0].scores
+    if len(winners) > 1:
+        scores = xp.concatenate([each.scores for each in winners], 1)[:, np.argsort(np.concatenate(members))]
+
+    def contender(family: int) -> tuple[Any, Any, Any, Statistics]:
+        own = winners[family]
+        score = (
+            _log_gcv(own.statistics)
+            if criterion == "gcv"
+            else xp.take_along_axis(own.scores, own.best[:, None], 1)[:, 0]
+        )
+        return score, xp.asarray(members[family], np.int32)[own.best], xp.full_like(own.best, family), own.statistics
+
+    leader = contender(0)
+    for family in range(1, len(winners)):
+        rival = contender(family)
+        on_a_tie = xp.where(xp.isinf(rival[0]), rival[3].status < leader[3].status, rival[1] < leader[1])
+        wins = (rival[0] < leader[0]) | ((rival[0] == leader[0]) & on_a_tie)
+        leader = jax.tree.map(lambda new, old, wins=wins: xp.where(wins, new, old), rival, leader)
+    score, position, family, found = leader
+    usable = xp.isfinite(score)
+    lost = {name: xp.where(usable, getattr(found, name), blank) for name, blank in _BLANKS.items()}
+    # AICc can rule out a fit that is otherwise sound, for want of points.
+    status = xp.where(usable | ~is_usable(found.status), found.status, int(Status.SATURATED))
+    return Verdict(scores, xp.where(usable, position, -1), family, found._replace(status=status, **lost))
+
+
+def _log_gcv(found: Statistics) -> Any:
+    """n log(gcv) up to a constant, which unlike gcv itself is within float32's range for any y."""
+    xp, usable = namespace(found), is_usable(found.status)
+    n = xp.maximum(found.n, 1).astype(found.edf.dtype)
+    return -2 * found.loglik - 2 * n * xp.log1p(xp.where(usable, -found.edf / n, 0))

@@ -1,0 +1,81 @@
+"""Checks that need four devices, and so a process of their own: `python -m tests.sharded NAME`."""
+
+import re
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import jaxbasis as jb
+from jaxbasis.host import chunks, sizes
+from tests.oracles import close, curves, quietly
+
+SPLINE = jb.BSpline(knots=[3, 5, 7])
+COLLECTIVES = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
+
+
+def sharded(axis_type):
+    # Small chunks make each device scan over its own datasets.
+    sizes.CPU_CHUNK_BYTES = 2**13
+    sharding = NamedSharding(jax.make_mesh((4,), ("datasets",), (axis_type,)), PartitionSpec("datasets"))
+    x, y = curves(256)
+    own_x = curves(256, own_x=True)[0]
+    y[3, x > 6], y[100] = np.nan, np.nan
+
+    def calls(own_x, y):
+        own, chosen = jb.fit(SPLINE, own_x, y), jb.select([jb.BSpline(df=4), jb.BSpline(df=7)], x, y)
+        return own.coef, own.predict(own_x[:, :2] * 0 + 2), chosen.scores, chosen.best, chosen.predict(2.0)
+
+    with quietly():
+        expected = calls(own_x, y)
+    arguments = jax.device_put((own_x.astype("f4"), y.astype("f4")), sharding)
+    program = jax.jit(calls).lower(*arguments).compile()
+    assert not COLLECTIVES.findall(program.as_text())
+    for ours, theirs in zip(program(*arguments), expected, strict=True):
+        assert ours.sharding.is_equivalent_to(sharding, ours.ndim)
+        close(ours, theirs, 1e-3)
+    eager = jb.fit(SPLINE, x, arguments[1])
+    assert eager.aic.sharding.is_equivalent_to(sharding, 1)
+    close(eager.aic[...], jb.fit(SPLINE, x, jax.numpy.asarray(y)).aic, 1e-4)
+
+
+def auto():
+    sharded(AxisType.Auto)
+
+
+def explicit():
+    sharded(AxisType.Explicit)
+
+
+def gradient():
+    sharding = NamedSharding(jax.make_mesh((2, 2), ("a", "b"), (AxisType.Auto,) * 2), PartitionSpec("a"))
+    x, y = curves(8, own_x=True)
+    slope = jax.jit(jax.grad(lambda knots, y: jb.fit(jb.BSpline(knots=knots), x, y).aic.sum()))
+    knots = np.array([3.0, 6.0])
+    close(slope(knots, jax.device_put(y.astype("f4"), sharding)), slope(knots, y), 1e-3)
+
+
+def host():
+    sizes.CPU_CHUNK_BYTES = 2**14
+    used, run = set(), chunks.compiled_for_cpu
+
+    def spy(*arguments):
+        result = run(*arguments)
+        used.update(jax.tree.leaves(result)[-1].devices())
+        return result
+
+    chunks.compiled_for_cpu = spy
+    x, y = curves(20_000)
+    fit = jb.fit(SPLINE, x, y)
+    assert used == set(jax.devices())
+    used.clear()
+    with jax.default_device(jax.devices()[2]):
+        close(jb.fit(SPLINE, x, y).coef, fit.coef, 1e-12)
+    assert used == {jax.devices()[2]}
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 4)
+    globals()[sys.argv[1]]()

@@ -1,0 +1,67 @@
+"""What can be checked of GPUs and TPUs without one: every call lowers, in-graph and at full precision."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbasis as jb
+from jaxbasis.bases.inputs import aligned
+from jaxbasis.bases.model import Model
+from jaxbasis.core.pytree import Data
+from jaxbasis.designs.bernstein import product_sums, scatter_sums
+from jaxbasis.engine import tall
+from tests.oracles import close, curves, slowly
+
+X, Y = curves()
+OWN_X = curves(own_x=True)[0]
+EVERY_TERM = (
+    jb.Linear() * jb.Polynomial(degree=2)
+    + jb.NaturalSpline(df=3)
+    + jb.TruncatedPower(df=4)
+    + jb.RBF(centers=3)
+    + jb.Fourier(harmonics=1, period=3)
+    + jb.Custom(fn=lambda x, _: jnp.tanh(x))
+)
+
+
+def with_prediction(result):
+    return result, result.predict(X, derivative=1)
+
+
+def stream_kernels(y):
+    model = Model(aligned(jb.BSpline(knots=[5], boundary=(0, 10)) + jb.BSpline(knots=[3], boundary=(0, 10)), 1), True)
+    model, data = jax.tree.map(jnp.asarray, (model, Data((OWN_X, OWN_X), y)))
+    gram, totals = tall.block_grams(model, data)
+    return tall.block_rows(model, data), tall.conclude((model, gram, y[:, 0], totals), Data(()))
+
+
+CALLS = {
+    "own": lambda y: with_prediction(jb.fit(jb.BSpline(df=6), OWN_X, y)),
+    "shared": lambda y: with_prediction(jb.fit(jb.BSpline(df=6), X, y)),
+    "every term": lambda y: jb.fit(EVERY_TERM, X, y[0], intercept=False, solver=jb.QR()),
+    "columns": lambda y: EVERY_TERM(y),
+    "select": lambda y: with_prediction(jb.select([jb.BSpline(df=4), jb.BSpline(df=6), jb.Linear()], X, y)),
+    "stacked": lambda y: jb.select(jb.BSpline(knots=[[3], [6]]), X, y[0]).fit,
+    "cross_check": lambda y: jb.cross_check(jb.BSpline(df=6), X, y[0]),
+    "optimize_basis": lambda y: jb.optimize_basis(jb.BSpline(df=5), X, y),
+    "fit_stream": stream_kernels,
+    "grad": jax.grad(lambda y: jb.fit(jb.BSpline(knots=y[0, :2]), X, y).coef.sum()),
+    "vmap of grad": jax.vmap(jax.grad(lambda y: jb.fit(jb.NaturalSpline(knots=y[:2]), X, y).aic)),
+}
+
+
+@pytest.mark.parametrize("name", ["own", *map(slowly, list(CALLS)[1:])])
+def test_a_call_lowers(name):
+    traced = jax.jit(CALLS[name]).trace(Y)
+    for platform in ("cuda", "tpu"):
+        lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
+        products = [line for line in lines if "dot_general" in line or "stablehlo.convolution" in line]
+        assert products and [line for line in products if line.count("HIGHEST") != 2] == []
+        assert [line for line in lines if "custom_call" in line or "callback" in line] == []
+
+
+def test_the_accelerators_sums_equal_the_cpus():
+    rng = np.random.default_rng(0)
+    bins, terms = rng.integers(0, 5, (3, 2500), np.int32), rng.normal(size=(3, 2500, 4)).astype("f4")
+    close(*(jax.jit(sums, static_argnums=2)(bins, terms, 5) for sums in (product_sums, scatter_sums)), 1e-5)
