@@ -5,13 +5,13 @@ import json
 import subprocess
 import sys
 
-from benchmarks import autodiff, first_calls, least_squares, tall
+from benchmarks import autodiff, first_calls, least_squares, tall, workload
 from benchmarks.workload import measure
 
 WORKLOADS = {
     each.__name__: each for module in (least_squares, first_calls, tall, autodiff) for each in module.WORKLOADS
 }
-HEADER = ["Workload", "jaxbasis", "Peer", "Its time", "Ratio", "Target", "Limit", "Compile", "Memory"]
+HEADER = ["Workload", "jaxbasis", "Peer", "Its time", "Ratio", "Target", "Limit", "Compilations", "Memory"]
 
 
 def duration(seconds):
@@ -29,8 +29,8 @@ def rows(name, result):
     ours = [f"`{name}`", duration(result["seconds"])]
     costs = [
         f"{limit[0]}: {duration(limit[1])}" if limit else "",
-        f"{result['compile']:.1f} s",
-        f"{result['megabytes']:.0f} MB",
+        f"{result['compilations']} in {result['compile']:.1f} s" if result["compilations"] else "",
+        f"{result['megabytes']:.0f} MB" if result["compilations"] else "",
     ]
     for peer in result["peers"]:
         theirs = [peer["name"] + " (sampled)" * (peer["scale"] > 1), duration(peer["seconds"])]
@@ -43,18 +43,27 @@ def main():
     parser.add_argument("names", nargs="*", metavar="workload", help=f"of {', '.join(WORKLOADS)}; by default all")
     parser.add_argument("--size", type=float, default=1, help="multiplies the number of datasets")
     parser.add_argument("--json", action="store_true", help="measure one workload in this process")
+    parser.add_argument("--chart", metavar="PNG", help="also draw the ratios to this file")
+    parser.add_argument("--float32", action="store_true", help="give jaxbasis, and not its peers, float32 data")
     args = parser.parse_args()
     if unknown := set(args.names) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
     if args.json:
+        workload.DTYPE = "float32" if args.float32 else "float64"
         print(json.dumps(measure(WORKLOADS[args.names[0]](args.size))))
         return
     print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|", flush=True)
+    results = {}
     for name in args.names or WORKLOADS:
         command = [sys.executable, "-m", "benchmarks", name, "--json", f"--size={args.size}"]
-        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        command += ["--float32"] * args.float32
+        result = results[name] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         for row in rows(name, result):
             print("|", " | ".join(row), "|", flush=True)
+    if args.chart:
+        from benchmarks.chart import draw
+
+        draw(results).savefig(args.chart, dpi=110)
 
 
 if __name__ == "__main__":

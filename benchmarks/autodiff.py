@@ -7,13 +7,13 @@ from scipy.optimize import curve_fit
 
 import jaxbasis as jb
 from benchmarks.least_squares import X
-from benchmarks.workload import Peer, Workload, curves, even_knots
+from benchmarks.workload import Peer, Workload, curves, even_knots, ours_of
 
 
 def gradient(loss, knots, x, y, argument=0):
     """The sum of the criteria and its gradient in the knots or in y, under `jit`, beside the sum alone."""
     jax.config.update("jax_enable_x64", True)
-    arguments = jax.device_put((knots, x, y))
+    arguments = jax.device_put(jax.tree.map(lambda array: ours_of(array)[0], (knots, x, y)))
     value, both = jax.jit(loss), jax.jit(jax.value_and_grad(loss, argument))
 
     def run(function):
@@ -73,8 +73,10 @@ def decays(size):
     y = (amounts * np.exp(-rates[:, :, None] * t)).sum(1) + rng.normal(0, 0.02, (len(rates), len(t)))
     basis, sample = jb.Custom(fn=exponentials, params=[0.5, 3.0]), y[:500]
 
+    data = ours_of(t, y)
+
     def ours():
-        fit = jb.optimize_basis(basis, t, y, intercept=False)
+        fit = jb.optimize_basis(basis, *data, intercept=False)
         return by_rate(fit.basis.params, fit.coef)
 
     def model(t, a, b, r, s):

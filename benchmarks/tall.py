@@ -20,9 +20,9 @@ def additive(size):
     table = dict(zip("abcd", x, strict=True))
     first, *others = (jb.BSpline(name, knots=KNOTS, boundary=(0, 1)) for name in table)
 
-    def ours():
+    def ours(whole=False):
         fit = jb.fit(sum(others, first), table, y)
-        return fit.coef, np.atleast_1d(fit.rss)
+        return fit if whole else (fit.coef, np.atleast_1d(fit.rss))
 
     def sparse():
         parts = [BSpline.design_matrix(variable, full_knots(KNOTS), 3, extrapolate=True)[:, 1:] for variable in x]

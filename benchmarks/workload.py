@@ -6,9 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 REPEATS = 5
+DTYPE = "float64"
+# In float32, answers may differ from the float64 peers' by this much.
+FLOAT32_TOLERANCE = 2e-3
 # Thread pools spin for a while after their work, and would slow whichever contender came next.
 REST_SECONDS = 0.15
 
@@ -48,6 +52,11 @@ def curves(count, x, seed=0):
     return y
 
 
+def ours_of(*arrays):
+    """Data as jaxbasis gets it in this run."""
+    return [array.astype(DTYPE, copy=False) for array in arrays]
+
+
 def even_knots(count):
     return np.linspace(0, 1, count + 2)[1:-1]
 
@@ -71,18 +80,24 @@ def peak_megabytes():
 def measure(workload):
     """Check that the answers agree, then time every contender in turn and keep each one's best."""
     before, start = peak_megabytes(), time.perf_counter()
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, _, **__: compiled.append("backend_compile" in event)
+    )
     answers = workload.ours()
+    compilations = sum(compiled)
     first_call, memory = time.perf_counter() - start, peak_megabytes() - before
     for peer in workload.peers:
         for ours, theirs in zip(answers, peer.run(), strict=False):
             error = np.max(abs(ours[: len(theirs)] - theirs)) / np.max(abs(theirs))
-            if not error <= workload.tolerance:
+            if not error <= (workload.tolerance if DTYPE == "float64" else FLOAT32_TOLERANCE):
                 raise SystemExit(f"The answers differ from those of {peer.name} by {error:.1e}.")
     contenders = [workload.ours, *(peer.run for peer in workload.peers), *(workload.limit or ())[1:]]
     best = np.min([[_seconds(each, workload.calls) for each in contenders] for _ in range(REPEATS)], axis=0)
     return {
         "seconds": best[0],
         "compile": first_call - best[0],
+        "compilations": compilations,
         "megabytes": memory,
         "limit": [workload.limit[0], best[-1]] if workload.limit else None,
         "peers": [

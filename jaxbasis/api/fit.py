@@ -28,6 +28,7 @@ def fit(
     checks.check_basis("basis", basis)
     checks.check_options(y, intercept, solver)
     (basis,), data, call = prepare([basis], x, y, weights)
-    result = Fit(call.restore(run_fit(call, call.flatten(Model(basis, bool(intercept))), data, solver)))
+    model = call.flatten(Model._of(basis=basis, intercept=bool(intercept), tuning=None))
+    result = Fit._of(_reported=call.restore(run_fit(call, model, data, solver)))
     checks.warn_of_trouble(call, result.status)
     return result

@@ -20,7 +20,7 @@ from jaxbasis.host.sources import Window
 from jaxbasis.solvers.solver import Solver
 
 # Rows are read this many at a time, and summed in blocks that stay in cache.
-_PART, _BLOCK = 2**19, 2**12
+_PART, _BLOCK = 2**19, 2**13
 # QR holds about this many numbers at a time.
 _QR_NUMBERS = 2**21
 # Up to this condition number, a sum of Gram matrices keeps 10 digits in float64 and 4 in float32.

@@ -19,11 +19,16 @@ class Module(eqx.Module):
     __hash__ = object.__hash__
     __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
 
+    @classmethod
+    def _of(cls, **fields: Any) -> Self:
+        """An instance with every field given. Equinox's constructor would take as long as a small fit."""
+        instance = object.__new__(cls)
+        vars(instance).update(fields)
+        return instance
+
     def _replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, which skips the constructor's checks."""
-        copy = object.__new__(type(self))
-        vars(copy).update(vars(self), **changes)
-        return copy
+        return self._of(**vars(self) | changes)
 
 
 class Data(NamedTuple):

@@ -20,12 +20,20 @@ from jaxbasis.designs.bernstein import binomials, lanes, locate, sum_by_bin, wit
 
 
 class _Part(NamedTuple):
-    """Columns that, at each point, are a few `values` placed by its `piece`."""
+    """A spline at the data."""
 
     piece: Int[Array, " n"]
-    values: Float[Array, "n width"]
-    to_columns: Float[Array, "pieces width m"]
+    u: Float[Array, " n"]
+    natural: bool
+    to_columns: Float[Array, "pieces order m"]
     positions: np.ndarray
+
+    @property
+    def order(self) -> int:
+        return self.to_columns.shape[1]
+
+    def monomials(self, pick: np.ndarray) -> Float[Array, "n terms"]:
+        return with_tails(lambda u: lanes(u, self.order - 1, pick=pick), self.u[None], self.natural)[0]
 
 
 def is_additive(model: Model) -> bool:
@@ -55,33 +63,33 @@ def additive_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) ->
     blocks = [[jnp.zeros(())] * (len(splines) + 1) for _ in range(len(splines) + 1)]
     blocks[-1][-1] = matmul(values.T * weights[None], values)
     for i, a in enumerate(splines):
-        pieces, weighted = len(a.to_columns), a.values * weights[:, None]
-        own = _table(a.piece, pieces, weighted, jnp.concatenate([a.values, values], axis=1))
-        mapped = einsum("kam,kab->kmb", a.to_columns, own)
-        blocks[i][i] = einsum("kmb,kbq->mq", mapped[:, :, : a.values.shape[1]], a.to_columns)
-        blocks[i][-1] = mapped[:, :, a.values.shape[1] :].sum(0)
+        pieces = len(a.to_columns)
+        blocks[i][i] = einsum("kam,kab,kbq->mq", a.to_columns, _table(a.piece, pieces, a, a, weights), a.to_columns)
+        products = (values * weights[:, None])[:, :, None] * a.monomials(np.arange(a.order))[:, None]
+        table = sum_by_bin(a.piece[None], pieces, products.reshape(1, len(y), -1)).reshape(pieces, -1, a.order)
+        blocks[i][-1] = einsum("kam,kra->mr", a.to_columns, table)
         for j, b in list(enumerate(splines))[i + 1 :]:
-            pair = _table(a.piece * len(b.to_columns) + b.piece, pieces * len(b.to_columns), weighted, b.values)
-            pair = einsum("kam,klab->mlb", a.to_columns, pair.reshape(pieces, -1, *pair.shape[1:]))
-            blocks[i][j] = einsum("mlb,lbq->mq", pair, b.to_columns)
+            table = _table(a.piece * len(b.to_columns) + b.piece, pieces * len(b.to_columns), a, b, weights)
+            table = einsum("kam,klab->mlb", a.to_columns, table.reshape(pieces, -1, a.order, b.order))
+            blocks[i][j] = einsum("mlb,lbq->mq", table, b.to_columns)
     whole = jnp.block([[row[j] if j >= i else blocks[j][i].T for j in range(len(row))] for i, row in enumerate(blocks)])
     order = np.argsort(np.concatenate([*(part.positions for part in splines), rest]))
     return whole[order][:, order], broken
 
 
-def _table(bins: Array, count: int, a: Array, b: Array) -> Float[Array, "count a b"]:
-    products = (a[:, :, None] * b[:, None, :]).reshape(1, len(a), -1)
-    return sum_by_bin(bins[None], count, products).reshape(count, a.shape[1], b.shape[1])
+def _table(bins: Array, count: int, a: _Part, b: _Part, weights: Array) -> Float[Array, "count a b"]:
+    left, right = np.indices((a.order, b.order)).reshape(2, -1)
+    products = weights[:, None] * a.monomials(left) * b.monomials(right)
+    return sum_by_bin(bins[None], count, products[None]).reshape(count, a.order, b.order)
 
 
 def _spline_part(spline: Spline, x: Array, positions: np.ndarray) -> _Part:
     piece, u, bernstein = locate(spline, x)
     order, _, pieces = bernstein.shape
-    values = with_tails(lambda u: lanes(u, order - 1), u[None], spline.natural)[0, :, :order]
     # Function i of piece k is spline k + i. The columns are the last of the splines, less a natural one's empty end.
     column = (
         np.arange(pieces)[None] + np.arange(order)[:, None] - (pieces + order - 1 - spline.natural - len(positions))
     )
     placed = (column[:, :, None] == np.arange(len(positions))).astype(x.dtype)
     to_columns = einsum("iak,ikm->kam", bernstein * binomials(order - 1, x.dtype)[None, :, None], placed)
-    return _Part(piece, values, to_columns, positions)
+    return _Part(piece, u, spline.natural, to_columns, positions)

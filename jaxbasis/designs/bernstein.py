@@ -40,13 +40,14 @@ def look_up(table: Array, index: Any) -> Array:
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def lanes(u: Float[Array, "batch n"], *degrees: int) -> Float[Array, "batch n terms"]:
-    """uᵃ(1 − u)ᵈ⁻ᵃ for a = 0, …, d and each degree d, and then ones up to a multiple of four terms.
+def lanes(u: Float[Array, "batch n"], *degrees: int, pick: Any = None) -> Float[Array, "batch n terms"]:
+    """uᵃ(1 − u)ᵈ⁻ᵃ for a = 0, …, d and each degree d: those in `pick`, or all, padded to a multiple of four.
 
     Each is a product of factors u, 1 − u or 1, so the same instructions compute all the terms of a point at once.
     """
     factors = [["u"] * a + ["1-u"] * (d - a) + ["1"] * (max(degrees) - d) for d in degrees for a in range(d + 1)]
-    table = np.array(factors + [["1"] * max(degrees)] * (-len(factors) % 4)).T[:, None, None]
+    table = np.array(factors + [["1"] * max(degrees)] * (-len(factors) % 4))
+    table = (table if pick is None else table[pick]).T[:, None, None]
     slopes, constants = ((table == "u") * 1 - (table == "1-u")).astype(u.dtype), (table != "u").astype(u.dtype)
     return functools.reduce(jnp.multiply, [a * u[:, :, None] + b for a, b in zip(slopes, constants, strict=True)])
 

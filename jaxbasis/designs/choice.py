@@ -52,7 +52,8 @@ def cost_of(model: Model, x: Sequence[Array]) -> int:
 def dense_design(model: Model, x: Sequence[Array], kind: type[Dense] = Dense) -> Dense:
     def one(model: Model, x: Sequence[Array]) -> tuple[Array, Array]:
         columns = model.working_columns(x)
-        broken = ~(jnp.isfinite(columns).all(0) & model.valid())
+        finite = jnp.isfinite(columns).all(0) if model.spline is None else jnp.isfinite(x[0])
+        broken = ~(finite & model.valid())
         return jnp.where(broken[None], 0, columns), broken
 
     columns, broken = per_dataset(one, model, x)

@@ -21,10 +21,16 @@ class Dense(Design):
             return times_rows(values, self.columns[0])
         return (self.columns * values[:, None]).sum(2).T
 
-    def normal(self, weights: Array, y: Array) -> tuple[Band, Array]:
-        return self.gram(weights), self.rmatvec(weights * y)
+    def normal(self, weights: Array, weighted_y: Array) -> tuple[Band, Array]:
+        return self.gram(weights), self.rmatvec(weighted_y)
 
     def gram(self, weights: Array) -> Band:
+        if self.bandwidth < self.size and self.bandwidth <= 6:
+            p, columns = self.size, self.columns
+            diagonals = [
+                (columns[:, : p - k] * columns[:, k:] * weights[:, None]).sum(2).T for k in range(self.bandwidth)
+            ]
+            return jnp.stack([jnp.pad(each, [(0, p - len(each)), (0, 0)]) for each in diagonals], axis=1)
         return to_band(inner_products(self.columns * weights[:, None], self.columns), self.bandwidth)
 
     def dense(self) -> Array:

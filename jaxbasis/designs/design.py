@@ -44,7 +44,7 @@ class Design(Module):
         """Bᵀv."""
 
     @abstractmethod
-    def normal(self, weights: Float[Array, "batch n"], y: Float[Array, "batch n"]) -> tuple[Band, Array]:
+    def normal(self, weights: Float[Array, "batch n"], weighted_y: Float[Array, "batch n"]) -> tuple[Band, Array]:
         """Both sides of the normal equations: the Gram matrix BᵀWB, and BᵀWy."""
 
     def dense(self) -> Float[Array, "batch p n"]:

@@ -53,14 +53,14 @@ class Moments(Design):
         monomials = with_tails(lambda u: lanes(u, self._degree), self.u, self.natural)
         return self._right_side(self._sums(values[:, :, None] * monomials))
 
-    def normal(self, weights: Array, y: Array) -> tuple[Band, Array]:
-        d, values = self._degree, weights * y
+    def normal(self, weights: Array, weighted_y: Array) -> tuple[Band, Array]:
+        d = self._degree
         if self.natural:
             # The tails are no Bernstein polynomials. NaN sends a dataset with points out there to QR.
             weights = jnp.where((weights > 0) & ((self.u < 0) | (self.u > 1)), jnp.nan, weights)
         monomials = lanes(self.u, 2 * d, d)
         for_gram = (np.arange(monomials.shape[2]) <= 2 * d)[None, None]
-        sums = self._sums(jnp.where(for_gram, weights[:, :, None], values[:, :, None]) * monomials)
+        sums = self._sums(jnp.where(for_gram, weights[:, :, None], weighted_y[:, :, None]) * monomials)
         return self._left_side(sums[: 2 * d + 1]), self._right_side(sums[2 * d + 1 :])
 
     def _sums(self, terms: Float[Array, "batch n terms"]) -> Float[Array, "terms pieces batch"]:

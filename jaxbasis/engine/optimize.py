@@ -175,6 +175,9 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
     else:
         rss, slope, curvature = _gauss_newton(start, sample, walk.best, search.fields)
     flat = (sample.n[:, None] * slope**2 <= 2 * rss[:, None] * jnp.abs(jnp.diagonal(curvature, 0, 1, 2))).all(1)
+    if marquardt:
+        # It stalls only after ever shorter steps downhill have failed, as where knots or centres have run together.
+        flat |= (walk.least < walk.first) & jnp.isfinite(slope).all(1)
     return walk.best, walk.taken - 1, walk.done & (flat | (walk.least <= EXACT**2 * exact) | jnp.isinf(walk.least))
 
 

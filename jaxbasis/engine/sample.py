@@ -37,7 +37,7 @@ class Sample(Module):
 def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
     """The model reads the first `arity` variables. A gap in any other, which a rival reads, leaves its row out too.
 
-    Unless `careful`, x stays as it is and bad values become NaN weights, which leave their dataset unsettled. That
+    Unless `careful`, x stays as it is, a bad row makes y NaN, and weights that are all 0 or 1 are boolean. That
     spares several passes over the data, but is not safe to differentiate.
     """
     y = jnp.zeros_like(data.x[0][:1]) if data.y is None else data.y
@@ -48,12 +48,17 @@ def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
     if careful:
         x = [per_dataset(lambda variable: without_gaps([variable], snap=True)[0][0], each) for each in x]
         wanted, invalid = wanted & sound, (wanted & ~sound).any(1)
-    used = jnp.where(wanted, weights if careful else jnp.where(sound, weights, jnp.nan), 0)
-    if data.weights is None and y.dtype == jnp.float64:
-        n, log_weights = used.sum(1).astype(jnp.int32), jnp.zeros(1, y.dtype)
-    else:
-        n, log_weights = wanted.sum(1, dtype=jnp.int32), jnp.log(jnp.where(wanted, weights, 1)).sum(1)
-    return Sample(x, jnp.where(wanted, y, 0), used, n, log_weights, invalid, careful)
+    y = jnp.where(wanted, y if careful else jnp.where(sound, y, jnp.nan), 0)
+    if data.weights is None:
+        # A sum of floats is the quickest count, where it is exact.
+        n = (
+            wanted.astype(y.dtype).sum(1).astype(jnp.int32)
+            if y.dtype == jnp.float64
+            else wanted.sum(1, dtype=jnp.int32)
+        )
+        return Sample(x, y, wanted.astype(y.dtype) if careful else wanted, n, jnp.zeros(1, y.dtype), invalid, careful)
+    log_weights = jnp.log(jnp.where(wanted, weights, 1)).sum(1)
+    return Sample(x, y, jnp.where(wanted, weights, 0), wanted.sum(1, dtype=jnp.int32), log_weights, invalid, careful)
 
 
 def _all(conditions: list[Array]) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,6 +69,8 @@ class Call:
 
     def restore(self, tree: Tree) -> Tree:
         """The inverse of `flatten`. What is shared gets batch axes of length 1."""
+        if not self.batch and not self.traced:
+            return jax.tree.map(operator.itemgetter((0, ...)), tree)
         shared = (1,) * len(self.batch)
         return jax.tree.map(lambda a: a.reshape((shared if a.shape[0] == 1 else self.batch) + a.shape[1:]), tree)
 

@@ -14,7 +14,8 @@ import jax.core
 import numpy as np
 
 from jaxbasis.core.pytree import Data, datasets
-from jaxbasis.host.kernel import Kernel, compiled, compiled_for_cpu
+from jaxbasis.host.kernel import Kernel, compiled, compiled_for_cpu, compiled_packed, compiled_quickly_for_cpu
+from jaxbasis.host.packing import pack, to_host
 from jaxbasis.host.precision import usable_devices
 from jaxbasis.host.progress import progress_bar
 from jaxbasis.host.sizes import chunk_length
@@ -23,6 +24,8 @@ from jaxbasis.host.sizes import chunk_length
 _ALIGNMENT = 64
 # Past this many threads, the Python between chunks, which holds the GIL, sets the pace.
 _MAX_WORKERS = 8
+# Up to this many observations, a kernel that compiles quickly runs as fast as one that is optimised.
+_SHORT = 1024
 
 
 def map_chunks(
@@ -36,7 +39,9 @@ def map_chunks(
     count = total if only is None else len(only)
     devices = usable_devices()
     device = devices[0]
-    size = 1 if total == 1 else chunk_length(count, length * cost * dtype.itemsize, device.platform)
+    if total == 1:
+        return _run_one(kernel, parameters, data, dtype, length, device.platform)
+    size = chunk_length(count, length * cost * dtype.itemsize, device.platform)
     jitted = compiled_for_cpu if device.platform == "cpu" else compiled
     with _settings(dtype, device):
         stage = _Stage(parameters, data, dtype, size, length)
@@ -45,8 +50,6 @@ def map_chunks(
             chunk = slice(start, start + size) if only is None else only[start : start + size]
             return jitted(kernel, *stage.fill(buffers, chunk))
 
-        if total == 1:
-            return jax.tree.map(np.array, run(stage.shared, 0))
         buffers = stage.buffers()
         first, structure = jax.tree.flatten(run(buffers, 0))
         results = [
@@ -74,6 +77,31 @@ def map_chunks(
             with progress_bar(count, size) as advance:
                 _in_threads(work, advance, devices, math.ceil(count / size) - 1)
     return structure.unflatten(results)
+
+
+def _run_one(kernel: Kernel, parameters: Any, data: Data, dtype: np.dtype, length: int, platform: str) -> Any:
+    sources, structure = jax.tree.flatten((parameters, data))
+    leaves = []
+    for source, (shape, kind, fill) in zip(sources, _layouts(sources, data, dtype, 1, length), strict=True):
+        leaf = source[:]
+        leaves.append(leaf if leaf.shape == shape and leaf.dtype == kind else _copy(leaf, np.full(shape, fill, kind)))
+    jitted = compiled_quickly_for_cpu if platform == "cpu" and length <= _SHORT else compiled_packed
+    with jax.enable_x64(dtype == np.float64), jax.core.eval_context():
+        return to_host(jitted(kernel, pack(structure, leaves, np)))
+
+
+def _layouts(sources: list[Any], data: Data, dtype: np.dtype, size: int, length: int) -> list[tuple[Any, Any, float]]:
+    """For each input, the shape and dtype that the kernel sees, and what pads it.
+
+    Added observations have NaN in x, which leaves them out, and 0 elsewhere.
+    """
+    fills = [np.nan] * len(data.x) + [0.0 for array in (data.y, data.weights) if array is not None]
+    fixed = len(sources) - len(fills)
+    rows = [size if source.shape[0] > 1 else 1 for source in sources]
+    parameters = zip(rows, sources[:fixed], strict=False)
+    return [((count, *a.shape[1:]), dtype if a.dtype.kind == "f" else a.dtype, 0.0) for count, a in parameters] + [
+        ((count, length), dtype, fill) for count, fill in zip(rows[fixed:], fills, strict=True)
+    ]
 
 
 @contextmanager
@@ -104,24 +132,15 @@ def _in_threads(work: Callable[..., None], advance: Callable[[int], Any], device
 
 
 class _Stage:
-    """Copies chunks of the inputs into arrays of the kernel's shapes and dtype.
-
-    Added observations have NaN in x, which leaves them out, and 0 elsewhere. Added datasets repeat the last one.
-    """
+    """Copies chunks of the inputs into arrays of the kernel's shapes and dtype. Added datasets repeat the last one."""
 
     def __init__(self, parameters: Any, data: Data, dtype: np.dtype, size: int, length: int) -> None:
         self.sources, self.structure = jax.tree.flatten((parameters, data))
-        fixed = len(self.sources) - len(jax.tree.leaves(data))
-        self.layouts = []
-        self.shared: list[Any] = []
-        for position, source in enumerate(self.sources):
-            rows = size if source.shape[0] > 1 else 1
-            if position < fixed:
-                layout = (rows, *source.shape[1:]), dtype if source.dtype.kind == "f" else source.dtype, 0
-            else:
-                layout = (rows, length), dtype, np.nan if position < fixed + len(data.x) else 0
-            self.layouts.append(layout)
-            self.shared.append(_copy(source[:], _aligned(*layout)) if rows == 1 else None)
+        self.layouts = _layouts(self.sources, data, dtype, size, length)
+        pairs = zip(self.sources, self.layouts, strict=True)
+        self.shared = [
+            _copy(source[:], _aligned(*layout)) if source.shape[0] == 1 else None for source, layout in pairs
+        ]
 
     def buffers(self) -> list[Any]:
         """One thread's arguments: what is shared, and arrays to be refilled."""

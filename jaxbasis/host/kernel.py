@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxbasis.core.pytree import Data
+from jaxbasis.host.packing import Packed, pack, unpack
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,25 @@ def _run(kernel: Kernel, parameters: Any, data: Data) -> Any:
     return kernel(parameters, data)
 
 
+def _run_packed(kernel: Kernel, arguments: Packed) -> Packed:
+    leaves, structure = jax.tree.flatten(kernel(*unpack(arguments, arguments.arrays)))
+    return pack(structure, leaves, jnp)
+
+
+def _jit(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    # XLA rejects options that it does not know, so they go only to the releases that they were tried on.
+    return jax.jit(function, static_argnums=0, compiler_options=options if jax.__version_info__ < (0, 13) else None)
+
+
 compiled = jax.jit(_run, static_argnums=0)
 
 # On the host every core already has a chunk of its own, so splitting each loop across threads only adds waiting.
-# XLA rejects options that it does not know, so they go only to the releases that they were tried on.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
-compiled_for_cpu = jax.jit(
-    _run, static_argnums=0, compiler_options=_CPU_OPTIONS if jax.__version_info__ < (0, 13) else None
+compiled_for_cpu = _jit(
+    _run, {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
 )
+
+compiled_packed = jax.jit(_run_packed, static_argnums=0)
+
+# One short dataset takes far longer to compile than to fit. jax 0.10 still has XLA's older, quicker code generator.
+_OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+compiled_quickly_for_cpu = _jit(_run_packed, {"xla_backend_optimization_level": 1} | _OLDER)

@@ -56,6 +56,8 @@ class Window:
 
 def flatten(array: Any, batch: Shape) -> Any:
     """An array with an axis per batch axis, as one with a single axis of datasets, of length 1 if it is shared."""
+    if not batch:
+        return array[None]
     if is_sparse(array):
         return Gathered(array, batch)
     own, core = array.shape[: len(batch)], array.shape[len(batch) :]

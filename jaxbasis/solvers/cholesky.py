@@ -31,11 +31,13 @@ class Cholesky(Solver):
     refines: ClassVar[bool] = True
 
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
-        gram, right = design.normal(weights, y)
+        weighted_y = y if weights.dtype == bool else weights * y
+        weights = weights.astype(y.dtype)
+        gram, right = design.normal(weights, weighted_y)
         total_weight, weighted_sum = _constant_sums(design, gram, right, weights, y)
         factor, projected, growth = factorise(gram, right, rounding_floor(design, total_weight).T)
         coef = triangular.backward(factor, projected)
-        total = (weights * y**2).sum(1)
+        total = (weighted_y * y).sum(1)
         squares = Squares(total - (projected**2).sum(0), total - divide(weighted_sum**2, total_weight), total)
         # Past this growth one step of refinement no longer restores every digit.
         settled = growth < eps(y) ** -0.5

@@ -39,7 +39,7 @@ class Solver(ABC):
     """Whether a design that a whole batch shares may be factored once instead."""
 
     hasty: ClassVar[bool] = False
-    """Whether it is quicker without its fallback, and then leaves unsettled any dataset that has a NaN weight."""
+    """Whether it is quicker without its fallback, and then takes NaN in y, and weights that are boolean."""
 
     @abstractmethod
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:

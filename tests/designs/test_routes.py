@@ -37,7 +37,7 @@ def test_operator_equals_the_dense_one(x64, route, basis, own_x, n):
     def both(model, x):
         designs = design_for(model, [x], 12), dense_design(model, [x])
         assert type(designs[0]).__name__ == route
-        return [(*d.normal(weights, y), d.matvec(coef), d.rmatvec(y), d.dense()) for d in designs]
+        return [(*d.normal(weights, weights * y), d.matvec(coef), d.rmatvec(y), d.dense()) for d in designs]
 
     jax.tree.map(lambda fast, dense: close(fast, dense, 1e-12), *both(model, np.atleast_2d(x)))
 
