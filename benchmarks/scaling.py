@@ -6,12 +6,13 @@ Memory is the process's peak during the first call, compiler included, beyond th
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from benchmarks import least_squares, tall
+from benchmarks.workload import seconds
 
 WORKLOADS = {each.__name__: each for each in [*least_squares.WORKLOADS, tall.additive]}
 
@@ -20,25 +21,28 @@ def kilobytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def measure(name, size):
-    run, times = WORKLOADS[name](size).ours, []
+def memory(name, size):
+    run = WORKLOADS[name](size).ours
     Path("/proc/self/clear_refs").write_text("5")
     before, result = kilobytes("VmRSS"), run(whole=True)
-    extra = (kilobytes("VmHWM") - before) / 1e3 - sum(leaf.nbytes for leaf in jax.tree.leaves(result)) / 1e6
-    for _ in range(5):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    print(min(times), extra)
+    print((kilobytes("VmHWM") - before) / 1e3 - sum(leaf.nbytes for leaf in jax.tree.leaves(result)) / 1e6)
+
+
+def growth(name):
+    """Ten calls at the workload's size take turns with one at ten times that, so both see the same machine."""
+    small, large = (WORKLOADS[name](size).ours for size in (1, 10))
+    small(), large()
+    short, long = np.min([[seconds(small, 10), seconds(large)] for _ in range(3)], axis=0)
+    return long / short
 
 
 def main():
     print("| Workload | Time at 10× / time at 1× | Memory at 1× | Memory at 10× |\n|---|---|---|---|")
     for name in WORKLOADS:
         commands = ([sys.executable, "-m", "benchmarks.scaling", name, size] for size in ("1", "10"))
-        (short, small), (long, large) = (map(float, subprocess.check_output(command).split()) for command in commands)
-        print(f"| `{name}` | {long / short:.1f} | {small:.0f} MB | {large:.0f} MB |", flush=True)
+        small, large = (float(subprocess.check_output(command)) for command in commands)
+        print(f"| `{name}` | {growth(name):.1f} | {small:.0f} MB | {large:.0f} MB |", flush=True)
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1], float(sys.argv[2])) if sys.argv[1:] else main()
+    memory(sys.argv[1], float(sys.argv[2])) if sys.argv[1:] else main()

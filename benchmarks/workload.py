@@ -65,7 +65,7 @@ def full_knots(interior):
     return np.r_[[0.0] * 4, interior, [1.0] * 4]
 
 
-def _seconds(function, calls=1):
+def seconds(function, calls=1):
     time.sleep(REST_SECONDS)
     start = time.perf_counter()
     for _ in range(calls):
@@ -93,7 +93,7 @@ def measure(workload):
             if not error <= (workload.tolerance if DTYPE == "float64" else FLOAT32_TOLERANCE):
                 raise SystemExit(f"The answers differ from those of {peer.name} by {error:.1e}.")
     contenders = [workload.ours, *(peer.run for peer in workload.peers), *(workload.limit or ())[1:]]
-    best = np.min([[_seconds(each, workload.calls) for each in contenders] for _ in range(REPEATS)], axis=0)
+    best = np.min([[seconds(each, workload.calls) for each in contenders] for _ in range(REPEATS)], axis=0)
     return {
         "seconds": best[0],
         "compile": first_call - best[0],
@@ -102,7 +102,7 @@ def measure(workload):
         "limit": [workload.limit[0], best[-1]] if workload.limit else None,
         "peers": [
             {key: getattr(peer, key) for key in ("name", "scale", "target", "ceiling")}
-            | {"seconds": seconds * peer.scale}
-            for peer, seconds in zip(workload.peers, best[1:], strict=False)
+            | {"seconds": taken * peer.scale}
+            for peer, taken in zip(workload.peers, best[1:], strict=False)
         ],
     }

@@ -30,6 +30,7 @@ class _State(NamedTuple):
     """The decrease that the quadratic model predicted for the step being tried."""
     damping: Array
     growth: Array
+    longest: Array
 
 
 def levenberg_marquardt() -> Any:
@@ -42,7 +43,7 @@ def levenberg_marquardt() -> Any:
 
         blank = jnp.zeros_like(params)
         return _State(
-            params, scalar(jnp.inf), blank, jnp.outer(blank, blank), scalar(0), scalar(_FIRST_DAMPING), scalar(2)
+            params, scalar(jnp.inf), blank, jnp.outer(blank, blank), scalar(0), scalar(_FIRST_DAMPING), scalar(2), blank
         )
 
     def update(updates: Any, state: Any, params: Any = None, *, value: Array, curvature: Array, **_: Any) -> Any:
@@ -54,10 +55,14 @@ def levenberg_marquardt() -> Any:
             lambda new, old: jnp.where(better, new, old), (params, value, updates, curvature), tuple(state[:4])
         )
         step = -solve_symmetric(curvature + jnp.diag(damping * jnp.diag(curvature)), grad)
-        longest = jnp.maximum(_LONGEST_STEP, jnp.sqrt(divide(_FAINT * value, jnp.diag(curvature))))
+        # Later a faint parameter means that two terms have run together, and a leap would lose one of them.
+        at_start = jnp.maximum(_LONGEST_STEP, jnp.sqrt(divide(_FAINT * value, jnp.diag(curvature))))
+        longest = jnp.where(jnp.isinf(state.value), at_start, state.longest)
         step = step / jnp.maximum((abs(step) / longest).max(), 1)
         promised = -(step * (grad + matmul(curvature, step) / 2)).sum()
-        state = _State(point, value, grad, curvature, promised, damping, jnp.where(better, 2, 2 * state.growth))
+        state = _State(
+            point, value, grad, curvature, promised, damping, jnp.where(better, 2, 2 * state.growth), longest
+        )
         return point + step - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)  # pyright: ignore[reportArgumentType]
