@@ -6,10 +6,11 @@ from typing import Any
 import jax
 
 from jaxbasis.api import checks
-from jaxbasis.api.tall import Fold, bind_long, dataset, finish
+from jaxbasis.api.tall import Fold, bind_long, dataset, finish, has_rows
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.model import Model
+from jaxbasis.likelihood.status import Status
 from jaxbasis.results.fit import Fit
 
 
@@ -27,9 +28,12 @@ def fit_stream(basis: Basis, chunks: Iterable[tuple[Any, ...]], *, intercept: bo
     if unbound := [term for term in basis.terms if not term.is_bound]:
         raise ValueError(
             f"{unbound[0]!r} is not bound. Give it its knots and boundary, centres and width, or levels, "
-            "or call basis.bind(x) on a sample that covers the whole range of x."
+            "or call basis.bind(x) on a sample that spans the range of x."
         )
-    basis, folds, first = jax.device_get(basis), [], None
+    basis, first = jax.device_get(basis), None
+    folds: list[Any] = []
+    model: Any = None
+    empty: Any = None
     for position, chunk in enumerate(chunks):
         if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3) or chunk[1] is None:
             raise TypeError(f"Each chunk must be (x, y) or (x, y, weights). Chunk {position} is not.")
@@ -42,14 +46,23 @@ def fit_stream(basis: Basis, chunks: Iterable[tuple[Any, ...]], *, intercept: bo
             )
         if call.n and first is None:
             basis, first, model = own, call, call.flatten(Model(own, bool(intercept)))
-            folds = [
-                Fold(_conditioned(dataset(model, index), data, index), by_gram=True) for index in range(call.count)
-            ]
+            folds, empty = [None] * call.count, data
         for index, fold in enumerate(folds):
-            fold.add(data, index)
+            if fold is None and has_rows(data, index):
+                fold = folds[index] = _start(dataset(model, index), data, index)
+            if fold is not None:
+                fold.add(data, index)
     if first is None:
         raise ValueError("chunks held no observations. An iterator can be read only once.")
-    result = Fit(first.restore(finish(folds)))
+    folds = [fold or _start(dataset(model, index), empty, index) for index, fold in enumerate(folds)]
+    found = finish(folds)
+    for fold, status in zip(folds, found.estimate.statistics.status, strict=True):
+        if status == Status.RANK_DEFICIENT and (term := fold.misfit()) is not None:
+            raise ValueError(
+                f"{term!r} lost columns, and was set up for a range of x that is not that of the stream. "
+                "Call basis.bind(x) on a sample that spans the same range as the whole stream, and no more."
+            )
+    result = Fit(first.restore(found))
     checks.warn_of_trouble(first, result.status)
     return result
 
@@ -62,12 +75,12 @@ def _on_host(value: Any) -> Any:
     return jax.device_get(value) if isinstance(value, jax.Array) else value
 
 
-def _conditioned(model: Model, data: Any, index: int) -> Model:
-    """The model with working columns that suit the first chunk, unless it was bound to more of x than that."""
+def _start(model: Model, data: Any, index: int) -> Fold:
+    """A fold whose working columns suit the dataset's first rows, unless they were bound to a sample already."""
     fresh = iter(bind_long(model, data, index).basis.terms)
 
     def better(term: Any) -> Any:
         own = next(fresh)
         return term if term.follows_rows and len(jax.tree.leaves(term)) == len(jax.tree.leaves(own)) else own
 
-    return model._replace(basis=model.basis.map_terms(better))
+    return Fold(model._replace(basis=model.basis.map_terms(better)), by_gram=True)

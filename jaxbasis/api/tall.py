@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxbasis.bases.basis import bind_to_data
 from jaxbasis.bases.model import Model
+from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Reported
 from jaxbasis.engine.tall import Totals, block_grams, block_rows, conclude
@@ -62,12 +63,12 @@ def _widest(batch: tuple[int, ...], n: int) -> Call:
 
 def bind_long(model: Model, data: Data, index: int) -> Model:
     """The model bound to one dataset, by way of a few rows that have its range."""
-    sketches = []
-    for part in _parts(data, index):
-        used = ~np.isnan(part.y) if part.weights is None else ~np.isnan(part.y) & (part.weights > 0)
-        follows = [term.follows_rows for term in model.basis.terms for _ in term.cols]
-        sketches.append([_sketch(x, used if own else True) for x, own in zip(part.x, follows, strict=True)])
-    x = tuple(_sketch(np.concatenate(each, axis=1), True) for each in zip(*sketches, strict=True))
+    sketches = [_sketches(model, part) for part in _parts(data, index)]
+    x = [_sketch(np.concatenate(each, axis=1), True) for each in zip(*sketches, strict=True)]
+    for sketch, follows in zip(x, _follow_rows(model), strict=True):
+        # More of a stream may follow, and working columns for too narrow a range lose less than for too wide a one.
+        if follows and sketch[0, 0] == sketch[0, 1]:
+            sketch[0, 1] += 1e-6 * (abs(sketch[0, 1]) or 1)
     sources = iter(data.x)
 
     def place(term: Any) -> Any:
@@ -75,8 +76,25 @@ def bind_long(model: Model, data: Data, index: int) -> Model:
         return term.placed(lambda: [np.asarray(dataset(source, index)[0], float) for source in own])
 
     return model._replace(
-        basis=_widest((), _SKETCH + 2).map(Kernel(bind_to_data), model.basis.map_terms(place), Data(x), cost=1)
+        basis=_widest((), _SKETCH + 2).map(Kernel(bind_to_data), model.basis.map_terms(place), Data(tuple(x)), cost=1)
     )
+
+
+def _follow_rows(model: Model) -> list[bool]:
+    return [term.follows_rows for term in model.basis.terms for _ in term.cols]
+
+
+def _wanted(part: Data) -> np.ndarray:
+    complete = np.logical_and.reduce([~np.isnan(array) for array in jax.tree.leaves(part)])
+    return complete if part.weights is None else complete & (part.weights != 0)
+
+
+def has_rows(data: Data, index: int) -> bool:
+    return any(_wanted(part).any() for part in _parts(data, index))
+
+
+def _sketches(model: Model, part: Data) -> list[np.ndarray]:
+    return [_sketch(x, _wanted(part) if own else True) for x, own in zip(part.x, _follow_rows(model), strict=True)]
 
 
 def _sketch(x: np.ndarray, used: Any) -> np.ndarray:
@@ -97,12 +115,24 @@ class Fold:
         self.root: Any = np.zeros((model.size + 1, model.size + 1))
         self.level = None if model.spans_constant else 0.0
         self.totals = np.zeros(len(Totals._fields))
+        self.ranges = {position: (np.inf, -np.inf) for position, own in enumerate(_follow_rows(model)) if own}
 
     def add(self, data: Data, index: int) -> None:
         for part in _parts(data, index):
             self._add(part)
 
+    def misfit(self) -> Polynomial | None:
+        """A polynomial, if any, whose working columns were made for a range far from that of x."""
+        polynomials = [term for term in self.model.basis.terms if isinstance(term, Polynomial)]
+        for term, (low, high) in zip(polynomials, self.ranges.values(), strict=False):
+            if high > low and not 1 / 2 < (high - low) / (2 * term.radius[0]) < 2:
+                return term
+        return None
+
     def _add(self, part: Data) -> None:
+        for position, (low, high) in self.ranges.items():
+            x = _sketch(part.x[position], _wanted(part))[0]
+            self.ranges[position] = np.fmin(low, x[0]), np.fmax(high, x[1])
         if self.level is None:
             self.level = _typical_y(part)
         part = part._replace(y=np.subtract(part.y, self.level or 0.0, dtype=float))

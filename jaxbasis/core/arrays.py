@@ -43,6 +43,11 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def is_readable(array: Any) -> bool:
+    """Whether this process can look at an array's values now."""
+    return not is_traced(array) and getattr(array, "is_fully_addressable", True)
+
+
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array or tracer, else `numpy`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np

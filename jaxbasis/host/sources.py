@@ -47,11 +47,9 @@ class Window:
     def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
         if isinstance(self.source, Shifted):
             return Shifted(Window(self.source.source, self.rows.start, self.rows.stop), self.source.origin)[chunk]
-        return (
-            self.source[:, self.rows][chunk]
-            if isinstance(self.source, np.ndarray)
-            else self.source[chunk][:, self.rows]
-        )
+        if isinstance(self.source, Gathered):
+            return Gathered(self.source.array[..., self.rows], self.source.batch)[chunk]
+        return self.source[:, self.rows][chunk]
 
 
 def flatten(array: Any, batch: Shape) -> Any:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxbasis.core.arrays import is_traced, namespace
+from jaxbasis.core.arrays import is_readable, is_traced, namespace
 from jaxbasis.core.pytree import Module
 from jaxbasis.likelihood.gaussian import Statistics
 from jaxbasis.likelihood.status import Status
@@ -84,7 +84,7 @@ class Batched(Module):
 
     def _outcome(self) -> str:
         """How the fits turned out, in a few words however many there are."""
-        if is_traced(self.status) or not getattr(self.status, "is_fully_addressable", True):
+        if not is_readable(self.status):
             return f"shape={self.shape}"
         if not self.shape:
             return f"n={self.n}, edf={self.edf:.4g}, aic={self.aic:.6g}, {Status(int(self.status)).name}"

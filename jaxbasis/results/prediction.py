@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare_points
-from jaxbasis.core.arrays import is_traced, namespace
+from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.engine.estimate import Frame
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import with_more_axes
@@ -34,7 +36,7 @@ def at_points(
     basis, (order, wrt) = frame.model.basis, derivative
     along = tuple(bool(order) and col == wrt and not term.categorical for term in basis.terms for col in term.cols)
     batch = coef.shape[:-1]
-    if not is_traced(status) and not status.any():
+    if is_readable(status) and not np.asarray(status).any():
         frame = frame._replace(factor=None, slack=None)
     data, call, points = prepare_points(basis, x, (frame, coef), batch, coef.dtype)
     parameters = call.flatten(with_more_axes((frame, coef), len(call.batch) - len(batch)))

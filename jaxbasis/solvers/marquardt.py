@@ -13,10 +13,12 @@ from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import factorise
 
 _FIRST_DAMPING = 1e-2
-# Parameters come scaled so that 1 is a large move. A longer one is apt to leap into another basin.
+# Parameters come scaled so that 1 is a large move. A longer one is apt to leap into another basin, unless the
+# parameter has come much farther than that already.
 _LONGEST_STEP = 1.0
-# But a parameter that started near 0 has too small a scale. It may go as far as changes the fit by this share.
-_FAINT = 0.1
+# But a parameter that starts near 0 has too small a scale. It is faint if it takes this many units to change the fit
+# by the size of the residuals, and may then go a good part of that way.
+_FAINT = 1e5
 
 
 class _State(NamedTuple):
@@ -56,9 +58,10 @@ def levenberg_marquardt() -> Any:
         )
         step = -solve_symmetric(curvature + jnp.diag(damping * jnp.diag(curvature)), grad)
         # Later a faint parameter means that two terms have run together, and a leap would lose one of them.
-        at_start = jnp.maximum(_LONGEST_STEP, jnp.sqrt(divide(_FAINT * value, jnp.diag(curvature))))
+        reach = jnp.sqrt(divide(value, jnp.diag(curvature)))
+        at_start = jnp.where(reach > _FAINT, reach / 3, _LONGEST_STEP)
         longest = jnp.where(jnp.isinf(state.value), at_start, state.longest)
-        step = step / jnp.maximum((abs(step) / longest).max(), 1)
+        step = step / jnp.maximum((abs(step) / jnp.maximum(longest, abs(point) / 2)).max(), 1)
         promised = -(step * (grad + matmul(curvature, step) / 2)).sum()
         state = _State(
             point, value, grad, curvature, promised, damping, jnp.where(better, 2, 2 * state.growth), longest

@@ -32,7 +32,7 @@ def test_host_data(layout, dtype, tolerance):
     check_each(fit, x, y, tolerance=tolerance)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", ["shared", "gaps", slowly("own")])
 @pytest.mark.parametrize(("wide", "tolerance"), [(False, 1e-4), slowly(True, 1e-10)])
 def test_traced_data(layout, wide, tolerance):
     x, y = curves(**LAYOUTS[layout])
@@ -66,7 +66,7 @@ def test_natural_splines_with_points_outside_the_boundary():
 
 
 @pytest.mark.parametrize("layout", ["shared", "own"])
-@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("traced", [False, slowly(True)])
 def test_trouble_stays_in_its_own_dataset(layout, traced):
     x, y = curves(**LAYOUTS[layout])
     hidden = np.broadcast_to(x, y.shape) > 6

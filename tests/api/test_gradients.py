@@ -84,7 +84,7 @@ ROUTES = {
 
 @pytest.mark.parametrize(
     ("route", "mode"),
-    [("one", "reverse"), ("own", "forward")]
+    [("one", "reverse"), slowly("own", "forward")]
     + [slowly(route, "reverse") for route in list(ROUTES)[1:]]
     + [slowly(route, "second") for route in ("one", "shared", "gaps", "own")]
     + [slowly("shared", "forward")],

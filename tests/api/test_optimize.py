@@ -45,7 +45,7 @@ def test_a_breakpoint_is_found():
 
 @pytest.mark.parametrize(
     ("basis", "moved"),
-    [(jb.BSpline(df=7), 4), slowly(jb.NaturalSpline(df=4), 3), slowly(jb.RBF(centers=3), 6)],
+    [slowly(jb.BSpline(df=7), 4), slowly(jb.NaturalSpline(df=4), 3), slowly(jb.RBF(centers=3), 6)],
     ids=repr,
 )
 @pytest.mark.parametrize("dtype", ["f8", slowly("f4")])

@@ -30,8 +30,8 @@ def same(fit, expected, x, tolerance=1e-9):
 @pytest.mark.parametrize(
     ("basis", "intercept"),
     [
-        (jb.NaturalSpline("b", df=4, boundary=(-2, 2)) + jb.Factor("g") + jb.BSpline("a", df=6, degree=2), True),
-        slowly(jb.NaturalSpline("a", df=5), True),
+        slowly(jb.NaturalSpline("b", df=4, boundary=(-2, 2)) + jb.Factor("g") + jb.BSpline("a", df=6, degree=2), True),
+        (jb.NaturalSpline("a", df=5), True),
         slowly(jb.TruncatedPower("a", df=6) + jb.BSpline("t", df=4) + jb.BSpline("b", df=5), True),
         slowly(jb.Linear("a") + jb.BSpline("a", df=6), True),
         slowly(jb.Polynomial("a", degree=12), True),
@@ -52,6 +52,17 @@ def test_no_digits_go_to_a_large_mean_or_a_close_fit(mean, noise):
     x, errors = TABLE["a"], noise * RNG.normal(size=N)
     fit = jb.fit_stream(SPLINE, in_chunks(x, mean + x**3 / 100 + errors))
     close(fit.rss, least_squares(like_bs(x, [3, 5, 7], (0, 10)), errors)[1], 1e-7)
+
+
+@slow
+def test_a_stream_that_starts_with_a_gap_and_then_a_constant_x():
+    years = np.repeat(np.arange(1990.0, 2020), 300)
+    years[:300] = np.nan
+    y, cuts = np.sin(years / 5) + RNG.normal(0, 0.1, N), range(0, N + 1, 300)
+    fit = jb.fit_stream(jb.Polynomial(degree=5), in_chunks(years, y, cuts=cuts))
+    close(fit.rss, least_squares(((years[:, None] - 2005) / 15) ** np.arange(6), y)[1])
+    with pytest.raises(ValueError, match="spans the same range"):
+        jb.fit_stream(jb.Polynomial(degree=5).bind([-1e5, 1e5]), in_chunks(years, y, cuts=cuts))
 
 
 @slow

@@ -47,8 +47,8 @@ def test_a_failing_optimiser_is_reported(solver):
 @pytest.mark.parametrize(
     "basis",
     [
-        jb.Linear() + jb.Polynomial(degree=6),
-        slowly(jb.Linear()),
+        slowly(jb.Linear() + jb.Polynomial(degree=6)),
+        jb.Linear(),
         slowly(jb.Polynomial(degree=14)),
         slowly(jb.TruncatedPower(df=12)),
         slowly(jb.BSpline(df=20)),
