@@ -13,9 +13,9 @@ from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import factorise
 
 _FIRST_DAMPING = 1e-2
-# Parameters come scaled so that 1 is a large move. A longer one is apt to leap into another basin, unless the
+# Parameters come scaled so that 1 is a large move. A longer step than this is apt to skip a basin, unless the
 # parameter has come much farther than that already.
-_LONGEST_STEP = 1.0
+_LONGEST_STEP = 0.5
 # But a parameter that starts near 0 has too small a scale. It is faint if it takes this many units to change the fit
 # by the size of the residuals, and may then go a good part of that way.
 _FAINT = 1e5
