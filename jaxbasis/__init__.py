@@ -1,6 +1,7 @@
 """Regression by basis expansion, y = Bω + ε, for a batch of datasets at once, on JAX."""
 
 from jaxbasis.api.checks import FitWarning
+from jaxbasis.api.collinearity import collinearity, drop_collinear
 from jaxbasis.api.cross_check import cross_check
 from jaxbasis.api.fit import fit
 from jaxbasis.api.optimize import optimize_basis
@@ -17,6 +18,7 @@ from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.rbf import RBF
 from jaxbasis.bases.truncated_power import TruncatedPower
 from jaxbasis.likelihood.status import Status
+from jaxbasis.results.collinearity import Collinearity
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
@@ -30,6 +32,7 @@ __all__ = [
     "BSpline",
     "Basis",
     "Cholesky",
+    "Collinearity",
     "CrossCheck",
     "Custom",
     "Descent",
@@ -43,7 +46,9 @@ __all__ = [
     "Selection",
     "Status",
     "TruncatedPower",
+    "collinearity",
     "cross_check",
+    "drop_collinear",
     "fit",
     "fit_stream",
     "optimize_basis",
