@@ -5,11 +5,13 @@ import json
 import subprocess
 import sys
 
-from benchmarks import autodiff, first_calls, least_squares, tall, workload
+from benchmarks import autodiff, first_calls, least_squares, smoothing, tall, workload
 from benchmarks.workload import measure
 
 WORKLOADS = {
-    each.__name__: each for module in (least_squares, first_calls, tall, autodiff) for each in module.WORKLOADS
+    each.__name__: each
+    for module in (least_squares, first_calls, tall, smoothing, autodiff)
+    for each in module.WORKLOADS
 }
 HEADER = ["Workload", "jaxbasis", "Peer", "Its time", "Ratio", "Target", "Limit", "Compilations", "Memory"]
 
@@ -32,6 +34,8 @@ def rows(name, result):
         f"{result['compilations']} in {result['compile']:.1f} s" if result["compilations"] else "",
         f"{result['megabytes']:.0f} MB" if result["compilations"] else "",
     ]
+    if not result["peers"]:
+        yield [*ours, "", "", "", "", *costs]
     for peer in result["peers"]:
         theirs = [peer["name"] + " (sampled)" * (peer["scale"] > 1), duration(peer["seconds"])]
         yield [*ours, *theirs, *verdict(peer, peer["seconds"] / result["seconds"]), *costs]

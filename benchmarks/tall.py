@@ -10,14 +10,19 @@ from benchmarks.workload import Peer, Workload, even_knots, full_knots
 KNOTS = even_knots(16)
 
 
-def additive(size):
-    """2,000,000 rows, four splines of 16 knots"""
+def four_sines(size):
+    """A table of four variables, and the sum of a sine of each plus noise."""
     rng = np.random.default_rng(0)
     x = rng.random((4, int(2_000_000 * size)))
     y = rng.normal(0, 0.3, x.shape[1])
     for frequency, variable in zip([3, 9, 15, 25], x, strict=True):
         y += np.sin(frequency * variable)
-    table = dict(zip("abcd", x, strict=True))
+    return dict(zip("abcd", x, strict=True)), y
+
+
+def additive(size):
+    """2,000,000 rows, four splines of 16 knots"""
+    table, y = four_sines(size)
     first, *others = (jb.BSpline(name, knots=KNOTS, boundary=(0, 1)) for name in table)
 
     def ours(whole=False):
@@ -25,7 +30,7 @@ def additive(size):
         return fit if whole else (fit.coef, np.atleast_1d(fit.rss))
 
     def sparse():
-        parts = [BSpline.design_matrix(variable, full_knots(KNOTS), 3, extrapolate=True)[:, 1:] for variable in x]
+        parts = [BSpline.design_matrix(x, full_knots(KNOTS), 3, extrapolate=True)[:, 1:] for x in table.values()]
         columns = scipy.sparse.hstack([scipy.sparse.csr_array(np.ones((len(y), 1))), *parts], format="csr")
         coef = np.linalg.solve((columns.T @ columns).toarray(), columns.T @ y)
         return coef, np.atleast_1d(np.sum((y - columns @ coef) ** 2))

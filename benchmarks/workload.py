@@ -27,6 +27,8 @@ class Peer:
     """How many times faster jaxbasis should be."""
     ceiling: float | None = None
     """Or, where it does more work than the peer, how many times as long it may take."""
+    tolerance: float | None = None
+    """Replaces the workload's, where this peer solves a slightly different problem."""
 
 
 @dataclass
@@ -39,6 +41,12 @@ class Workload:
     tolerance: float = 1e-8
     calls: int = 1
     """How many calls make one timing, where a single call is too short to time."""
+
+
+def skip(name, needs):
+    """No peers, and a notice of why."""
+    print(f"Skipping {name}: it needs {needs}.", file=sys.stderr)
+    return []
 
 
 def curves(count, x, seed=0):
@@ -88,9 +96,10 @@ def measure(workload):
     compilations = sum(compiled)
     first_call, memory = time.perf_counter() - start, peak_megabytes() - before
     for peer in workload.peers:
+        tolerance = max(peer.tolerance or workload.tolerance, FLOAT32_TOLERANCE if DTYPE == "float32" else 0)
         for ours, theirs in zip(answers, peer.run(), strict=False):
             error = np.max(abs(ours[: len(theirs)] - theirs)) / np.max(abs(theirs))
-            if not error <= (workload.tolerance if DTYPE == "float64" else FLOAT32_TOLERANCE):
+            if not error <= tolerance:
                 raise SystemExit(f"The answers differ from those of {peer.name} by {error:.1e}.")
     contenders = [workload.ours, *(peer.run for peer in workload.peers), *(workload.limit or ())[1:]]
     best = np.min([[seconds(each, workload.calls) for each in contenders] for _ in range(REPEATS)], axis=0)
