@@ -2,6 +2,7 @@
 
 from jaxbasis.api.checks import FitWarning
 from jaxbasis.api.collinearity import collinearity, drop_collinear
+from jaxbasis.api.compare import compare
 from jaxbasis.api.cross_check import cross_check
 from jaxbasis.api.fit import fit
 from jaxbasis.api.optimize import optimize_basis
@@ -15,10 +16,13 @@ from jaxbasis.bases.fourier import Fourier
 from jaxbasis.bases.linear import Linear
 from jaxbasis.bases.natural_spline import NaturalSpline
 from jaxbasis.bases.polynomial import Polynomial
+from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
+from jaxbasis.bases.ridge import Ridge
 from jaxbasis.bases.truncated_power import TruncatedPower
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.collinearity import Collinearity
+from jaxbasis.results.comparison import Comparison
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
@@ -33,6 +37,7 @@ __all__ = [
     "Basis",
     "Cholesky",
     "Collinearity",
+    "Comparison",
     "CrossCheck",
     "Custom",
     "Descent",
@@ -42,11 +47,14 @@ __all__ = [
     "Fourier",
     "Linear",
     "NaturalSpline",
+    "PSpline",
     "Polynomial",
+    "Ridge",
     "Selection",
     "Status",
     "TruncatedPower",
     "collinearity",
+    "compare",
     "cross_check",
     "drop_collinear",
     "fit",

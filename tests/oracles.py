@@ -1,6 +1,7 @@
 """Independent answers, made-up data, and ways to compare."""
 
 import contextlib
+import types
 import warnings
 
 import jax
@@ -82,3 +83,27 @@ def least_squares(columns, y, weights=None):
 def central_difference(function, at, direction, step=1e-5):
     ahead, behind = (function(jax.tree.map(lambda a, d, s=s: a + s * d, at, direction)) for s in (step, -step))
     return jax.tree.map(lambda a, b: (a - b) / (2 * step), ahead, behind)
+
+
+def pspline(x, k, boundary, order=2):
+    """k evenly spaced cubic B-splines by SciPy, and the root of their penalty."""
+    low, high = boundary
+    t = low + (high - low) * np.arange(-3, k + 1) / (k - 3)
+    return interpolate.BSpline(t, np.eye(k), 3)(x), np.diff(np.eye(k), order, axis=0)
+
+
+def penalised(columns, roots, lam, y, weights=None):
+    """By the SVD, on the complete rows: coef, rss, edf, the unscaled covariance, and what each criterion minimises."""
+    weights = np.ones(len(y)) if weights is None else weights
+    used = ~np.isnan(y) & (weights > 0)
+    root, n = np.sqrt(weights[used]), used.sum()
+    a, b = columns[used] * root[:, None], y[used] * root
+    extra = np.vstack([np.sqrt(value) * each for value, each in zip(lam, roots, strict=True)])
+    u, values, vt = np.linalg.svd(np.vstack([a, extra]), full_matrices=False)
+    half, rank = vt.T / values, np.linalg.matrix_rank(np.vstack(roots))
+    coef, edf = half @ (u[:n].T @ b), np.sum(u[:n] ** 2)
+    rss = np.sum((b - a @ coef) ** 2)
+    volume = np.log(values).sum() - np.log(np.linalg.svd(extra, compute_uv=False)[:rank]).sum()
+    reml = (n - len(coef) + rank) / 2 * np.log(rss + np.sum((extra @ coef) ** 2)) + volume
+    gcv, aic = (n / 2 * np.log(rss) + cost for cost in (-n * np.log(max(n - edf, 1e-300)), edf))
+    return types.SimpleNamespace(coef=coef, rss=rss, edf=edf, cov=half @ half.T, reml=reml, gcv=gcv, aic=aic)

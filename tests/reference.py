@@ -13,7 +13,14 @@ import jaxbasis as jb
 FOLDER = Path(os.environ.get("JAXBASIS_REFERENCE", Path(__file__).parents[2] / "shared" / "reference"))
 needed = pytest.mark.skipif(not FOLDER.is_dir(), reason="the reference results are absent")
 CASES = json.loads((FOLDER / "cases.json").read_text()) if FOLDER.is_dir() else []
-QUICK = {"semiparametric_wage", "tensor_quakes", "weights_zero_mcycle", "by_column_temperature", "sweep_bspline_mcycle"}
+QUICK = {
+    "pspline_2_reml_quakes",
+    "semiparametric_wage",
+    "tensor_quakes",
+    "weights_zero_mcycle",
+    "by_column_temperature",
+    "sweep_bspline_mcycle",
+}
 
 
 def cases(*, penalised, modes=("single", "by_group", "by_column")):
@@ -33,6 +40,10 @@ def term(spec):
         return jb.Polynomial(col, degree=spec["degree"])
     if kind == "gaussian_rbf":
         return jb.RBF(col, centers=spec["centres"], width=spec["width"])
+    if kind in ("pspline", "cyclic"):
+        return jb.PSpline(
+            col, spec["n_basis"], spec["degree"], spec["penalty_order"], spec["boundary"], periodic=kind == "cyclic"
+        )
     if kind == "natural":
         return jb.NaturalSpline(col, knots=spec["interior_knots"], boundary=spec["boundary"])
     return jb.BSpline(col, knots=spec["interior_knots"], degree=spec["degree"], boundary=spec["boundary"])

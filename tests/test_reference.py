@@ -14,30 +14,58 @@ pytestmark = reference.needed
 
 
 def check(fit, expected, fitted, predicted, tolerance=1e-8):
-    assert (fit.n, fit.rank) == (expected["n"], expected["rank"])
+    assert fit.n == expected["n"] and expected["rank"] in (fit.rank, None)
     close(fitted[~np.isnan(fitted)][: len(expected["fitted"])], expected["fitted"], tolerance)
     close(predicted, reference.numbers(expected["predict"]["fit"]), tolerance)
     if expected["aic"] is None:
         assert fit.status == jb.Status.SATURATED and fit.aic == np.inf
         return
-    for name in ("edf", "rss", "deviance", "loglik", "aic", "bic", "gcv", "sigma", "r_squared"):
+    for name in ("edf", "rss", "deviance", "gcv", "sigma", "r_squared", *["loglik", "bic"] * (not expected["smooths"])):
         close(getattr(fit, name), expected[name], tolerance)
+    close(fit.aic, expected["aic_edf"] or expected["aic"], tolerance)
     for name, linear in (expected["linear"] or {}).items():
         if linear:
             close(fit.coef[fit.names.index(name)], linear["coef"], tolerance)
+    for smooth in expected["smooths"]:
+        close(fit.term_edf[smooth["term"]], smooth["edf"], tolerance)
 
 
-@pytest.mark.parametrize("case", reference.cases(penalised=False))
+def check_uncertainty(fit, expected, tolerance):
+    at = expected["predict"]
+    close(fit.predict_se(at["x"]), reference.numbers(at["se"]), tolerance)
+    for kind, key in (("confidence", "ci"), ("prediction", "pi")):
+        close(fit.interval(at["x"], kind=kind), reference.numbers([at[f"{key}_lower"], at[f"{key}_upper"]]), tolerance)
+    for name, linear in (expected["linear"] or {}).items():
+        if linear:
+            close(fit.coef_se[fit.names.index(name)], linear["se"], tolerance)
+            row = next(line for line in fit.summary().splitlines() if line.startswith(f"{name} "))
+            assert float(row.split()[-1]) == pytest.approx(linear["p_value"], rel=1e-3, abs=0)
+
+
+@pytest.mark.parametrize("case", reference.cases(penalised=False) + reference.cases(penalised=True))
 def test_fits_match_r(case):
     x, y, weights = reference.problem(case)
     with quietly():
-        fit = jb.fit(reference.basis(case["terms"]), x, y, weights=weights)
-    fitted = np.where(np.isnan(np.asarray(y, float)), np.nan, fit.predict(x))
-    if case["mode"] == "single":
-        check(fit, case["expect"], fitted, fit.predict(case["expect"]["predict"]["x"]))
-        return
-    for i, expected in enumerate(case["expect"]["fits"]):
-        check(fit[i], expected, fitted[i], fit[i].predict(expected["predict"]["x"]))
+        fits = jb.fit(reference.basis(case["terms"]), x, y, weights=weights, smoothing=case["select"] or "reml")
+    fitted = np.where(np.isnan(np.asarray(y, float)), np.nan, fits.predict(x))
+    loocv, tolerance = fits.loocv(x, y, weights=weights), 1e-5 if case["select"] else 1e-8
+    each = [((), case["expect"])] if case["mode"] == "single" else enumerate(case["expect"]["fits"])
+    for i, expected in each:
+        fit = fits[i]
+        check(fit, expected, fitted[i], fit.predict(expected["predict"]["x"]), tolerance)
+        check_uncertainty(fit, expected, tolerance)
+        close(loocv[i] * fit.n, expected["press"] or np.inf, tolerance)
+
+
+@slow
+@pytest.mark.parametrize("case", reference.cases(penalised=True, modes=["single"]))
+def test_lambda_means_what_it_does_in_mgcv(case):
+    x, y, _ = reference.problem(case)
+    lam = [value for smooth in case["expect"]["smooths"] for value in smooth["lambda"]]
+    both = jb.cross_check(reference.basis(case["terms"]), x, y, smoothing=lam)
+    close(both.closed_form.edf, case["expect"]["edf"], 1e-8)
+    close(both.descent.rss, case["expect"]["rss"], 1e-7)
+    assert both.agree
 
 
 @pytest.mark.parametrize("case", reference.cases(penalised=False, modes=["sweep"]))

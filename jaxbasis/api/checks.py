@@ -3,8 +3,6 @@
 import warnings
 from typing import Any
 
-import numpy as np
-
 from jaxbasis.bases.basis import Basis
 from jaxbasis.host.call import Call
 from jaxbasis.likelihood.status import Status
@@ -33,17 +31,11 @@ def check_candidates(candidates: Any) -> list[Basis]:
     return listed
 
 
-def check_options(y: Any, intercept: Any, solver: Any) -> None:
+def check_options(y: Any, solver: Any) -> None:
     if y is None:
         raise TypeError("y must be an array of shape (..., n), not None.")
-    check_intercept(intercept)
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be a solver, such as Cholesky(), QR() or Descent(), not {_kind(solver)}.")
-
-
-def check_intercept(intercept: Any) -> None:
-    if not isinstance(intercept, bool | np.bool_):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
 
 
 def _kind(value: Any) -> str:

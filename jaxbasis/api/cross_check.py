@@ -3,10 +3,10 @@
 from typing import Any
 
 from jaxbasis.api import checks
+from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_fit
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
-from jaxbasis.bases.model import Model
 from jaxbasis.engine.gap import gap_between
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.cross_check import CrossCheck
@@ -24,6 +24,7 @@ def cross_check(
     weights: Any = None,
     intercept: bool = True,
     solver: Solver = Descent(),
+    smoothing: Any = "reml",
     tol: float | None = None,
 ) -> CrossCheck:
     """Fit by the closed form and by `solver`, and say whether their fitted values agree.
@@ -35,10 +36,11 @@ def cross_check(
     The other arguments are those of `fit`.
     """
     checks.check_basis("basis", basis)
-    checks.check_options(y, intercept, solver)
+    checks.check_options(y, solver)
+    options = read_options([basis], intercept, smoothing)
     check_settings(None, None, tol)
-    (basis,), data, call = prepare([basis], x, y, weights)
-    model = call.flatten(Model(basis, bool(intercept)))
+    (basis,), data, call = prepare([basis], x, y, weights, smoothing=options.smoothing)
+    model = call.flatten(options.model(basis, len(call.batch)))
     closed, descent = (run_fit(call, model, data, each) for each in (Cholesky(), solver))
     both = (
         [(each.estimate.frame.model, each.estimate.coef) for each in (closed, descent)],

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxbasis.api.models import Options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import aligned, batch_shapes
 from jaxbasis.bases.model import Model
@@ -31,22 +32,23 @@ def count_stacked(basis: Basis) -> int:
     return lengths[0]
 
 
-def stacked_family(basis: Basis, count: int, data: Data, intercept: bool) -> Family:
-    models = Model(basis, intercept)
+def stacked_family(models: Model, count: int, data: Data) -> Family:
     return Family(models, np.ones((count, models.size), bool), Members(range(count), None), data)
 
 
-def listed_families(bases: Sequence[Basis], data: Data, intercept: bool, batch_axes: int) -> Iterator[Family]:
+def listed_families(bases: Sequence[Basis], data: Data, options: Options, batch_axes: int) -> Iterator[Family]:
     starts = np.cumsum([0, *(basis.arity for basis in bases)])
     families: dict[Any, list[int]] = {}
     for position, basis in enumerate(bases):
         leaves, structure = jax.tree.flatten(_resized(basis, [0] * len(basis.terms), batch_axes))
-        families.setdefault((structure, *(leaf.shape[batch_axes:] for leaf in leaves)), []).append(position)
+        families.setdefault(
+            (structure, len(basis.penalised), *(leaf.shape[batch_axes:] for leaf in leaves)), []
+        ).append(position)
     for positions in families.values():
         own = [bases[position] for position in positions]
         capacities = tuple(tuple(term.capacity for term in basis.terms) for basis in own)
         padded = [_resized(basis, np.max(capacities, axis=0).tolist(), batch_axes) for basis in own]
-        models = Model(jax.tree.map(lambda *leaves: _stack(leaves, batch_axes), *padded), intercept)
+        models = options.model(jax.tree.map(lambda *leaves: _stack(leaves, batch_axes), *padded), batch_axes, True)
         real = np.zeros((len(own), models.size), bool)
         for row, basis in zip(real, own, strict=True):
             row[models._replace(basis=basis).positions_in(models)] = True

@@ -3,17 +3,24 @@
 from typing import Any
 
 from jaxbasis.api import checks
+from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_fit
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
-from jaxbasis.bases.model import Model
 from jaxbasis.results.fit import Fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
 
 def fit(
-    basis: Basis, x: Any, y: Any, *, weights: Any = None, intercept: bool = True, solver: Solver = Cholesky()
+    basis: Basis,
+    x: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    solver: Solver = Cholesky(),
+    smoothing: Any = "reml",
 ) -> Fit:
     """Fit y = Bω + ε by least squares, to one dataset or to a batch.
 
@@ -24,11 +31,14 @@ def fit(
         weights: `(..., n)` precisions: row i has variance σ² / wᵢ.
         intercept: whether B has a constant column.
         solver: how to minimise the sum of squares.
+        smoothing: for a basis with penalties, what chooses each dataset's λ: "reml", "gcv" or "aic". Or λ itself, from
+            0 to inf: a scalar, or `(..., penalties)`.
     """
     checks.check_basis("basis", basis)
-    checks.check_options(y, intercept, solver)
-    (basis,), data, call = prepare([basis], x, y, weights)
-    model = call.flatten(Model._of(basis=basis, intercept=bool(intercept), tuning=None))
+    checks.check_options(y, solver)
+    options = read_options([basis], intercept, smoothing)
+    (basis,), data, call = prepare([basis], x, y, weights, smoothing=options.smoothing)
+    model = call.flatten(options.model(basis, len(call.batch)))
     result = Fit._of(_reported=call.restore(run_fit(call, model, data, solver)))
     checks.warn_of_trouble(call, result.status)
     return result

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxbasis.api import checks
 from jaxbasis.api.routes import run_fit
+from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.model import Model
@@ -44,11 +45,13 @@ def optimize_basis(
     The other arguments are those of `fit`.
     """
     checks.check_basis("basis", basis)
-    checks.check_options(y, intercept, Cholesky())
+    checks.check_options(y, Cholesky())
+    if basis.is_penalised:
+        raise ValueError(f"optimize_basis minimises the plain rss, and {basis!r} has a penalty. Call fit for that.")
     check_settings(optimizer, max_steps, tol)
     search = Search(_fields(basis, move), optimizer, max_steps, tol)
     (basis,), data, call = prepare([basis], x, y, weights)
-    model = call.flatten(Model(basis, bool(intercept)))
+    model = call.flatten(Model(basis, arguments.flag("intercept", intercept)))
     tuned = call.map(Kernel(tune, (search, call.traced)), model, data, cost=-(-16 * model.size // BLOCKS))
     result = Fit(call.restore(run_fit(call, tuned, data, Cholesky())))
     checks.warn_of_trouble(call, result.status)

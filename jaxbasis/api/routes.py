@@ -4,8 +4,6 @@ On the host each kernel hands the datasets that it cannot settle to a more caref
 A traced call cannot wait to see, so its kernel holds the careful ones behind conditions.
 """
 
-from typing import Any
-
 import numpy as np
 
 from jaxbasis.api.tall import fit_tall, is_tall
@@ -16,6 +14,7 @@ from jaxbasis.engine import projection
 from jaxbasis.engine.estimate import Reported
 from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.select import Winners, select_each
+from jaxbasis.engine.shared_smooth import prepare_smooth, smooth_shared, smooth_shared_or_each
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.solvers.solver import Solver
@@ -31,11 +30,17 @@ _SMALL_SELECTION = 2**16
 
 
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
-    cost = cost_of(model, data.x) if solver.closed_form else 2 * model.size
-    shares = _can_share(call, model, data, solver, 1)
+    cost, room = cost_of(model, data.x) if solver.closed_form else 2 * model.size, _room_to_smooth(call, model)
+    shares = _can_share(call, model, data, solver, 1) and len(model.basis.penalised) <= 1
     if not shares and is_tall(call, model, solver):
         return fit_tall(call, model, data, solver)
-    if shares:
+    if shares and model.basis.is_penalised:
+        shared = call.map(Kernel(prepare_smooth), model._replace(smoothing=None), data._replace(y=None), cost=1)
+        if call.traced:
+            return call.map(Kernel(smooth_shared_or_each, (solver,)), (shared, model), data, cost=cost + room)
+        found = call.map(Kernel(smooth_shared), (shared, model.smoothing), data._replace(x=()), cost=1)
+        found = call.redo(found, Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost + room)
+    elif shares:
         shared = call.map(Kernel(projection.prepare_fit), model, data._replace(y=None), cost=1)
         if call.traced:
             return call.map(Kernel(projection.fit_shared_or_each, (solver,)), shared, data, cost=cost)[0]
@@ -43,22 +48,22 @@ def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
         found = call.map(Kernel(projection.fit_shared), shared, data._replace(x=()), cost=1)
         found = call.redo(found, Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost)
     else:
-        found = call.map(Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost)
-    return call.redo(found, Kernel(fit_each, (solver, True)), model, data, cost=2 * model.size)[0]
+        found = call.map(Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost + room)
+    return call.redo(found, Kernel(fit_each, (solver, True)), model, data, cost=2 * model.size + room)[0]
 
 
 def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterion: str, solver: Solver) -> Winners:
     """`real` is `(candidates, p)`, and False for columns that are padding."""
     count = len(real)
     # Every dataset also holds a score per candidate.
-    cost = cost_of(models, data.x) + count // call.length
+    cost = cost_of(models, data.x) + count // call.length + _room_to_smooth(call, models)
 
     def each(fallback: bool) -> Kernel:
         # With many candidates some dataset nearly always needs the fallback, so a small call compiles just that.
         small = call.count * call.length <= _SMALL_SELECTION
         return Kernel(select_each, (count, criterion, solver, fallback or small))
 
-    if _can_share(call, models, data, solver, count):
+    if not models.basis.is_penalised and _can_share(call, models, data, solver, count):
         slots = np.where(real, np.cumsum(real).reshape(real.shape) - 1, real.sum())
         layout = [index.astype(np.int32)[None] for index in (np.flatnonzero(real), slots)]
         shared = call.map(Kernel(projection.prepare_candidates), (models, *layout), data._replace(y=None), cost=1)
@@ -77,17 +82,22 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
     return call.redo(found, each(True), models, data, cost=cost)[0]
 
 
+def _room_to_smooth(call: Call, model: Model) -> int:
+    """The numbers per observation that a few dense p × p matrices come to."""
+    return 4 * model.size**2 // call.length if model.basis.is_penalised else 0
+
+
 def _at_once(call: Call, solver: Solver) -> bool:
     """Whether the first kernel is already the careful one."""
     return call.traced or not solver.hasty
 
 
-def _can_share(call: Call, model: Any, data: Data, solver: Solver, candidates: int) -> bool:
-    if not solver.closed_form or call.count < _MANY_DATASETS or datasets((model, data.x, data.weights)) > 1:
+def _can_share(call: Call, model: Model, data: Data, solver: Solver, candidates: int) -> bool:
+    if not solver.closed_form or data.y.shape[0] < _MANY_DATASETS or datasets((model.basis, data.x, data.weights)) > 1:
         return False
     if candidates * model.size * call.length > _MOST_SHARED:
         return False
     if call.traced:
         return True
-    glance = data.y[np.linspace(0, call.count - 1, _GLANCE).astype(int)]
+    glance = data.y[np.linspace(0, data.y.shape[0] - 1, _GLANCE).astype(int)]
     return np.isnan(glance).any(1).mean() < 0.5

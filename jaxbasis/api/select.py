@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxbasis.api import checks, families
+from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_select
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
@@ -15,6 +16,8 @@ from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
+_CRITERIA = (*CRITERIA, "loocv")
+
 
 def select(
     candidates: Basis | Iterable[Basis],
@@ -25,25 +28,30 @@ def select(
     weights: Any = None,
     intercept: bool = True,
     solver: Solver = Cholesky(),
+    smoothing: Any = "reml",
 ) -> Selection:
     """Fit every candidate to every dataset, on the same rows, and choose for each dataset the lowest score.
 
     Args:
         candidates: a list of any bases, or one basis whose knots or centres are stacked as `(..., C, k)`.
-        criterion: "aicc", "aic", "bic" or "gcv". AICc agrees with AIC on long datasets and overfits short ones less.
+        criterion: "aicc", "aic", "bic", "gcv" or "loocv". AICc agrees with AIC on long datasets and overfits short
+            ones less.
 
     The other arguments are those of `fit`.
     """
-    if criterion not in CRITERIA:
-        raise ValueError(f"criterion must be one of {CRITERIA}, not {criterion!r}.")
-    checks.check_options(y, intercept, solver)
+    if criterion not in _CRITERIA:
+        raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}.")
+    checks.check_options(y, solver)
     if isinstance(candidates, Basis):
         count = families.count_stacked(candidates)
-        (basis,), data, call = prepare([candidates], x, y, weights, stacked=True)
-        found = [families.stacked_family(basis, count, data, bool(intercept))]
+        options = read_options([candidates], intercept, smoothing)
+        (basis,), data, call = prepare([candidates], x, y, weights, stacked=True, smoothing=options.smoothing)
+        found = [families.stacked_family(options.model(basis, len(call.batch), stacked=True), count, data)]
     else:
-        bases, data, call = prepare(checks.check_candidates(candidates), x, y, weights)
-        found = list(families.listed_families(bases, data, bool(intercept), len(call.batch)))
+        bases = checks.check_candidates(candidates)
+        options = read_options(bases, intercept, smoothing)
+        bases, data, call = prepare(bases, x, y, weights, smoothing=options.smoothing)
+        found = list(families.listed_families(bases, data, options, len(call.batch)))
     winners = [run_select(call, call.flatten(each.models), each.real, each.data, criterion, solver) for each in found]
     members = tuple(each.members for each in found)
     verdict = Kernel(judge, (criterion, tuple(each.positions for each in members)))

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from jaxbasis.api import checks
+from jaxbasis.api.models import read_options
 from jaxbasis.api.tall import Fold, bind_long, dataset, finish, has_rows
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
@@ -14,7 +15,9 @@ from jaxbasis.likelihood.status import Status
 from jaxbasis.results.fit import Fit
 
 
-def fit_stream(basis: Basis, chunks: Iterable[tuple[Any, ...]], *, intercept: bool = True) -> Fit:
+def fit_stream(
+    basis: Basis, chunks: Iterable[tuple[Any, ...]], *, intercept: bool = True, smoothing: Any = "reml"
+) -> Fit:
     """Fit data that is too long for memory, in one pass, on the host, in float64.
 
     Args:
@@ -22,9 +25,10 @@ def fit_stream(basis: Basis, chunks: Iterable[tuple[Any, ...]], *, intercept: bo
         chunks: any iterable of `(x, y)` or `(x, y, weights)`, each as `fit` takes them, holding further observations
             of the same datasets.
         intercept: whether B has a constant column.
+        smoothing: as for `fit`. Choosing λ takes no second pass.
     """
     checks.check_basis("basis", basis)
-    checks.check_intercept(intercept)
+    options = read_options([basis], intercept, jax.device_get(smoothing))
     if unbound := [term for term in basis.terms if not term.is_bound]:
         raise ValueError(
             f"{unbound[0]!r} is not bound. Give it its knots and boundary, centres and width, or levels, "
@@ -38,14 +42,17 @@ def fit_stream(basis: Basis, chunks: Iterable[tuple[Any, ...]], *, intercept: bo
         if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3) or chunk[1] is None:
             raise TypeError(f"Each chunk must be (x, y) or (x, y, weights). Chunk {position} is not.")
         (own,), data, call = prepare(
-            [basis], *jax.tree.map(_on_host, tuple(chunk), is_leaf=_is_listed), resuming=first is not None
+            [basis],
+            *jax.tree.map(_on_host, tuple(chunk), is_leaf=_is_listed),
+            resuming=first is not None,
+            smoothing=options.smoothing,
         )
         if first is not None and call.batch != first.batch:
             raise ValueError(
                 f"Chunk {position} holds datasets of shape {call.batch}, but the first held {first.batch}."
             )
         if call.n and first is None:
-            basis, first, model = own, call, call.flatten(Model(own, bool(intercept)))
+            basis, first, model = own, call, call.flatten(options.model(own, len(call.batch)))
             folds, empty = [None] * call.count, data
         for index, fold in enumerate(folds):
             if fold is None and has_rows(data, index):

@@ -41,6 +41,12 @@ def count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def floats(name: str, value: Any) -> Any:
     """A JAX array as it is. Anything else as a float64 copy, which `jnp.asarray` might cut to float32."""
     array = as_numbers(name, value)

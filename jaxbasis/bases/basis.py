@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 
 from jaxbasis.bases.inputs import evaluate, prepare, presented
 from jaxbasis.bases.ranges import without_gaps
+from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, Module, per_dataset
 from jaxbasis.host.kernel import Kernel
 
@@ -46,10 +47,40 @@ class Basis(Module):
     def __add__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
             return NotImplemented
-        return Sum(tuple(part for side in (self, other) for part in (side.parts if isinstance(side, Sum) else [side])))
+        return Sum((*self.summands, *other.summands))
 
     def __mul__(self, other: "Basis") -> "Basis":
-        return Product((self, other)) if isinstance(other, Basis) else NotImplemented
+        if not isinstance(other, Basis):
+            return NotImplemented
+        if self.is_penalised or other.is_penalised:
+            from jaxbasis.bases.penalised_products import penalised_product
+
+            return penalised_product(self, other)
+        return Product((self, other))
+
+    @property
+    def summands(self) -> tuple["Basis", ...]:
+        """What was added up to make this basis. A product is one summand."""
+        return (self,)
+
+    # A penalty is diagonal in the working columns: λ Σ dⱼωⱼ².
+
+    @property
+    def is_penalised(self) -> bool:
+        return False
+
+    @property
+    def penalised(self) -> Bool[np.ndarray, "penalties m"]:
+        """Which working columns each penalty bears on."""
+        return np.zeros((0, self.size), bool)
+
+    def penalty(self) -> Float[Any, "penalties m"]:
+        """Each penalty's d."""
+        return np.zeros((0, self.size))
+
+    def uncentred(self) -> Self:
+        """This basis with penalised working columns that hold no constant, for a fit without an intercept."""
+        return self
 
     def valid(self) -> Bool[Array, ""]:
         """False if an argument whose value the constructor could not see, such as a traced width, is impossible."""
@@ -156,6 +187,13 @@ class _Composite(Basis):
     def map_terms(self, function: Callable[[Any], Any]) -> Self:
         return self._replace(parts=tuple(part.map_terms(function) for part in self.parts))
 
+    @property
+    def is_penalised(self) -> bool:
+        return any(part.is_penalised for part in self.parts)
+
+    def uncentred(self) -> Self:
+        return self._replace(parts=tuple(part.uncentred() for part in self.parts))
+
     def columns(self, x: Variables) -> Array:
         return self._join([part.columns(own) for part, own in share_out(self.parts, x)], jnp.multiply)
 
@@ -180,8 +218,8 @@ class _Composite(Basis):
             yield from ((start + position, term) for position, term in part.located_terms())
 
 
-class Sum(_Composite):
-    """`a + b`: the columns of both."""
+class SideBySide(_Composite):
+    """The columns of each part in turn."""
 
     def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
         return jnp.concatenate(values)
@@ -206,6 +244,26 @@ class Sum(_Composite):
         return " + ".join(map(repr, self.parts))
 
 
+class Sum(SideBySide):
+    """`a + b`: the columns of both, and the penalties of both."""
+
+    @property
+    def summands(self) -> tuple[Basis, ...]:
+        return self.parts
+
+    def _in_blocks(self, blocks: list[Any]) -> Any:
+        xp, starts = namespace(blocks), self._starts()
+        pairs = zip(blocks, itertools.pairwise(starts), strict=True)
+        return xp.concatenate([xp.pad(block, [(0, 0), (start, self.size - stop)]) for block, (start, stop) in pairs])
+
+    @property
+    def penalised(self) -> np.ndarray:
+        return self._in_blocks([part.penalised for part in self.parts])
+
+    def penalty(self) -> Any:
+        return self._in_blocks([part.penalty() for part in self.parts])
+
+
 class Product(_Composite):
     """`a * b`: the columns of both, then their products, with those of `a` varying fastest as in R."""
 
@@ -223,13 +281,21 @@ class Product(_Composite):
         a, b = (part.names for part in self.parts)
         return (*a, *b, *(f"{left}:{right}" for right in b for left in a))
 
+    def _places(self) -> np.ndarray:
+        """The constant and the columns, counted from 0, as the table (1, b) ⊗ (1, a)."""
+        a, b = (part.size for part in self.parts)
+        first_row, first_column, rest = np.split(np.arange(self.size + 1), [1 + a, 1 + a + b])
+        return np.block([[first_row[None]], [first_column[:, None], rest.reshape(b, a)]])
+
+    def _to_table(self, values: Any) -> Any:
+        return values[self._places()]
+
+    def _from_table(self, table: Any) -> Any:
+        return table.reshape(self.size + 1, *table.shape[2:])[np.argsort(self._places(), axis=None)]
+
     def to_textbook(self, coef: Array) -> Array:
-        # The coefficients of (1, b) ⊗ (1, a) form a table, which each side converts along its own axis.
         a, b = self.parts
-        first_row, first_column, rest = jnp.split(coef, [1 + a.size, 1 + a.size + b.size])
-        table = jnp.block([[first_row[None]], [first_column[:, None], rest.reshape(b.size, a.size)]])
-        table = jax.vmap(b.to_textbook, 1, 1)(jax.vmap(a.to_textbook)(table))
-        return jnp.concatenate([table[0], table[1:, 0], table[1:, 1:].ravel()])
+        return self._from_table(jax.vmap(b.to_textbook, 1, 1)(jax.vmap(a.to_textbook)(self._to_table(coef))))
 
     def positions_in(self, padded: Any) -> np.ndarray:
         a, b = (part.positions_in(wide) for part, wide in zip(self.parts, padded.parts, strict=True))
@@ -237,4 +303,4 @@ class Product(_Composite):
         return np.concatenate([super().positions_in(padded), products])
 
     def __repr__(self) -> str:
-        return " * ".join(f"({part!r})" if isinstance(part, Sum) else repr(part) for part in self.parts)
+        return " * ".join(f"({part!r})" if " + " in repr(part) else repr(part) for part in self.parts)

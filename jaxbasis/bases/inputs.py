@@ -18,13 +18,21 @@ if TYPE_CHECKING:
 
 
 def prepare(
-    bases: Sequence[Any], x: Any, y: Any = None, weights: Any = None, *, stacked: bool = False, resuming: bool = False
+    bases: Sequence[Any],
+    x: Any,
+    y: Any = None,
+    weights: Any = None,
+    *,
+    stacked: bool = False,
+    resuming: bool = False,
+    smoothing: Any = None,
 ) -> tuple[list[Any], Data, Call]:
     """Read the data to which bases are to be bound or fitted.
 
     Returns the bases with an axis per batch axis on every array, and flat data whose x holds the variables of each
     basis in turn. With `stacked`, the last batch axis of a basis's arrays counts candidates, not datasets. With
     `resuming`, the bases came from an earlier call, and these are more observations, which keep their origins.
+    Any λ in `smoothing`, which has penalties on its last axis, have a say in the batch shape and the kind of call.
     """
     bases, terms, variables = _read(bases, x)
     named = _named(terms, variables)
@@ -36,8 +44,9 @@ def prepare(
     batch = shapes.common_batch(
         [(name, array.shape[:-1]) for name, array in named + response]
         + [(name, shape[:-1] if stacked else shape) for name, shape in own]
+        + [("smoothing", np.shape(smoothing)[:-1])]
     )
-    held = [leaf for leaf in jax.tree.leaves(bases) if isinstance(leaf, jax.Array)]
+    held = [leaf for leaf in jax.tree.leaves((bases, smoothing)) if isinstance(leaf, jax.Array)]
     traced = bool(held) or any(isinstance(array, jax.Array) for _, array in named + response)
     measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
     measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]

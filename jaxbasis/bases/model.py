@@ -36,6 +36,10 @@ class Model(Module):
     basis: Basis
     intercept: bool = eqx.field(static=True)
     tuning: Tuning | None = None
+    smoothing: Float[Any, " penalties"] | None = None
+    """The λ that the user gave. A fit takes them out before it builds B, which a batch may share though they differ."""
+    criterion: str | None = eqx.field(static=True, default=None)
+    """Or else what chooses them."""
 
     def bound(self, digests: Sequence[Any]) -> Self:
         """Unlike the other methods, for a kernel's whole batch."""
@@ -43,6 +47,27 @@ class Model(Module):
 
     def valid(self) -> Array:
         return self.basis.valid()
+
+    @property
+    def _working(self) -> Basis:
+        return self.basis if self.spans_constant else self.basis.uncentred()
+
+    @property
+    def penalised(self) -> Bool[np.ndarray, "penalties p"]:
+        return np.pad(self.basis.penalised, [(0, 0), (int(self.spans_constant), 0)])
+
+    def penalty(self, dtype: Any) -> Float[Array, "penalties p"]:
+        return jnp.pad(jnp.asarray(self._working.penalty(), dtype), [(0, 0), (int(self.spans_constant), 0)])
+
+    def membership(self, textbook: bool = False) -> Bool[np.ndarray, "summands p"]:
+        """Which working, or textbook, columns belong to each summand of the basis. The constant belongs to none."""
+        sizes = [part.size for part in self.basis.summands]
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        if textbook and (full := self._full_factor):
+            owners = np.insert(owners, full[0], np.r_[owners, len(sizes) - 1][full[0]])
+        elif self.spans_constant:
+            owners = np.r_[-1, owners]
+        return owners == np.arange(len(sizes))[:, None]
 
     @property
     def spline(self) -> Spline | None:
@@ -98,9 +123,21 @@ class Model(Module):
     def working_columns(self, x: Variables) -> Float[Array, "p n"]:
         if self.spline is not None:
             return jax.vmap(self.spline.splines, out_axes=1)(*x)
-        columns = jnp.concatenate([jnp.ones_like(x[0])[None], self.basis.working_columns(x)])
-        if self.spans_constant:
-            return columns
+        columns = jnp.concatenate([jnp.ones_like(x[0])[None], self._working.working_columns(x)])
+        return columns if self.spans_constant else self._mixed(columns)
+
+    def summand_columns(self, index: int, x: Variables) -> Float[Array, "p n"]:
+        """What the working coefficients multiply to give one summand's curve, from its own variables alone."""
+        if self.spline is not None:
+            return self.working_columns(x)
+        parts = self._working.summands
+        start, own = 1 + sum(part.size for part in parts[:index]), parts[index].working_columns(x)
+        if not self.spans_constant:
+            own = own - self._constants(own.dtype)[start : start + len(own), None]
+        columns = jnp.pad(own, [(start, self.basis.size + 1 - start - len(own)), (0, 0)])
+        return columns if self.spans_constant else self._mixed(columns)
+
+    def _mixed(self, columns: Float[Array, "m+1 n"]) -> Float[Array, "m n"]:
         normal = self._reflector(columns.dtype)
         return (columns - normal[:, None] * (matmul(normal, columns) / normal[0])[None])[1:]
 
@@ -108,7 +145,7 @@ class Model(Module):
         return jnp.concatenate([jnp.ones(int(self.spans_constant), bool), self.basis.live()])
 
     def noise(self, dtype: Any) -> Float[Array, " p"]:
-        noise = jnp.concatenate([jnp.zeros(1, dtype), self.basis.noise().astype(dtype)])
+        noise = jnp.concatenate([jnp.zeros(1, dtype), self._working.noise().astype(dtype)])
         if self.spans_constant:
             return noise
         normal = abs(self._reflector(dtype))
@@ -120,15 +157,19 @@ class Model(Module):
         elif not self.spans_constant:
             normal = self._reflector(coef.dtype)
             coef = jnp.concatenate([jnp.zeros_like(coef[:1]), coef]) - normal * matmul(normal[1:], coef) / normal[0]
-        coef = self.basis.to_textbook(coef)
+        coef = self._working.to_textbook(coef)
         constant, rest = coef[0], coef[1:]
         if full := self._full_factor:
             rest = rest.at[full[0] : full[0] + full[1].size].add(constant)
         return self._with_constant(rest, constant)
 
+    def _constants(self, dtype: Any) -> Float[Array, " m+1"]:
+        """The textbook constant in 1 and in each of the basis's working columns."""
+        return jax.grad(lambda coef: self._working.to_textbook(coef)[0])(jnp.zeros(self.basis.size + 1, dtype))
+
     def _reflector(self, dtype: Any) -> Float[Array, " m+1"]:
         """The Householder vector v for which all columns of I − vvᵀ/v₀ but the first have no textbook constant."""
-        constant = jax.grad(lambda coef: self.basis.to_textbook(coef)[0])(jnp.zeros(self.basis.size + 1, dtype))
+        constant = self._constants(dtype)
         constant = constant / abs(constant).max()
         return (constant / jnp.sqrt((constant**2).sum())).at[0].add(1)
 

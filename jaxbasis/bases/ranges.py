@@ -1,8 +1,10 @@
 """The range of one dataset's variable, which may have gaps, be constant or be empty."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
@@ -40,3 +42,11 @@ def without_gaps(x: Sequence[Array], *, snap: bool = False) -> tuple[list[Array]
         keep = jnp.isfinite(variable) & ~is_point(low, high) if snap else jnp.isfinite(variable)
         filled.append(jnp.where(keep, variable, low))
     return filled, functools.reduce(jnp.logical_and, map(jnp.isfinite, x))
+
+
+def with_tails(polynomials: Callable[[Array], Any], u: Array, straight: bool) -> Any:
+    """`polynomials(u)`, continued as lines outside [0, 1] if they are to be `straight`."""
+    if not straight:
+        return polynomials(u)
+    inside = jnp.where(u < 0, 0, jnp.where(u > 1, 1, u))
+    return jax.tree.map(jnp.add, *jax.jvp(polynomials, (inside,), (u - inside,)))

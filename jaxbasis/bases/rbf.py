@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbasis.bases import arguments, kmeans
 from jaxbasis.bases.term import Term, in_use, resize
-from jaxbasis.core.arrays import divide, namespace
+from jaxbasis.core.arrays import divide, namespace, root
 from jaxbasis.host.values import Column
 
 
@@ -102,7 +102,7 @@ class RBF(Term):
             bound = self._replace(centers=centers[:, 0] if len(self.cols) == 1 else centers, used=None)
         else:
             squared = kmeans.nearest_squared(self._points() / sd[None], self.live())
-            distances = jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)
+            distances = root(squared)
             typical = divide(distances.sum(), (squared > 0).sum(dtype=z.dtype))
             bound, width = self, jnp.full(self.count, jnp.where(typical > 0, typical, 1))
         if self.width is not None:

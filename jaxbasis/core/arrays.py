@@ -59,6 +59,11 @@ def divide(numerator: Any, denominator: Any) -> Array:
     return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
 
 
+def root(value: Any) -> Array:
+    """A square root whose gradient at 0 is 0."""
+    return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), 0)
+
+
 @jax.custom_batching.custom_vmap
 def _anywhere(flags: Array) -> Array:
     return jnp.any(flags)

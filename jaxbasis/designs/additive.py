@@ -12,11 +12,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxbasis.bases.basis import Sum, share_out
+from jaxbasis.bases.basis import share_out
 from jaxbasis.bases.model import Model
+from jaxbasis.bases.pspline import PSpline
+from jaxbasis.bases.ranges import with_tails
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import einsum, matmul
-from jaxbasis.designs.bernstein import binomials, lanes, locate, sum_by_bin, with_tails
+from jaxbasis.designs.bernstein import binomials, lanes, locate, sum_by_bin
 
 
 class _Part(NamedTuple):
@@ -37,22 +39,20 @@ class _Part(NamedTuple):
 
 
 def is_additive(model: Model) -> bool:
-    return model.intercept and any(isinstance(part, Spline) for part in _summands(model))
-
-
-def _summands(model: Model) -> Sequence:
-    return model.basis.parts if isinstance(model.basis, Sum) else [model.basis]
+    return model.intercept and any(isinstance(part, Spline | PSpline) for part in model.basis.summands)
 
 
 def additive_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) -> tuple[Float[Array, "p+1 p+1"], Array]:
     """For one dataset, the weighted Gram matrix of the working columns and y, and where a column is not finite."""
     splines, start = [], int(model.constant_first)
     columns, positions = [jnp.ones((start, len(y)), y.dtype)], [np.arange(start)]
-    for part, own in share_out(_summands(model), x):
+    for part, own in share_out(model.basis.summands, x):
         place = start + np.arange(part.size + (not model.constant_first))
         start += len(place)
         if isinstance(part, Spline):
             splines.append(_spline_part(part, own[0], place))
+        elif isinstance(part, PSpline):
+            splines.append(_Part(*part.locate(own[0]), not part.periodic, jnp.asarray(part.table(), y.dtype), place))
         else:
             columns.append(part.working_columns(own))
             positions.append(place)

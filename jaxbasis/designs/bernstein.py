@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxbasis.bases.ranges import with_tails
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import add_up, divide, einsum
 
@@ -57,12 +57,28 @@ def binomials(degree: int, dtype: Any) -> np.ndarray:
     return np.array([math.comb(degree, a) for a in range(degree + 1)], dtype)
 
 
-def with_tails(polynomials: Callable[[Array], Any], u: Array, natural: bool) -> Any:
-    """`polynomials(u)`, continued in a straight line outside the boundary if the spline is natural."""
-    if not natural:
-        return polynomials(u)
-    inside = jnp.where(u < 0, 0, jnp.where(u > 1, 1, u))
-    return jax.tree.map(jnp.add, *jax.jvp(polynomials, (inside,), (u - inside,)))
+def piecewise(polynomials: Float[Array, "order pieces batch"], piece: Array, u: Array, tails: bool) -> Array:
+    """At each point, the polynomial of its piece, given by its coefficients of uᵃ(1 − u)ᵈ⁻ᵃ."""
+    order, pieces, count = polynomials.shape
+    # A transpose would do, but XLA would then work out a piece's polynomial again for each of its points.
+    by_dataset = np.arange(pieces * count, dtype=np.int32).reshape(pieces, -1).T.ravel()
+    flat = [look_up(each.ravel(), by_dataset) for each in polynomials]
+    index = piece + pieces * jnp.arange(count, dtype=jnp.int32)[:, None]
+    monomials = with_tails(lambda u: [u**a * (1 - u) ** (order - 1 - a) for a in range(order)], u, tails)
+    return functools.reduce(jnp.add, [look_up(flat[a], index) * monomial for a, monomial in enumerate(monomials)])
+
+
+def normal_sums(
+    piece: Array, u: Array, pieces: int, degree: int, tails: bool, weights: Array, weighted_y: Array
+) -> tuple[Float[Array, "2*degree+1 pieces batch"], Float[Array, "terms pieces batch"]]:
+    """Over each piece, the sums of w times the monomials of twice the degree, and of wy times those of the degree."""
+    if tails:
+        # Straight tails are no Bernstein polynomials. NaN sends a dataset with points out there to QR.
+        weights = jnp.where((weights > 0) & ((u < 0) | (u > 1)), jnp.nan, weights)
+    monomials = lanes(u, 2 * degree, degree)
+    for_gram = (np.arange(monomials.shape[2]) <= 2 * degree)[None, None]
+    sums = sum_by_bin(piece, pieces, jnp.where(for_gram, weights[:, :, None], weighted_y[:, :, None]) * monomials).T
+    return sums[: 2 * degree + 1], sums[2 * degree + 1 :]
 
 
 def sum_by_bin(

@@ -1,18 +1,22 @@
 """Which design suits a shape of work."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbasis.bases.model import Model
+from jaxbasis.bases.pspline import PSpline
 from jaxbasis.core.arrays import inner_products
 from jaxbasis.core.pytree import datasets, per_dataset
 from jaxbasis.designs.additive import additive_gram, is_additive
-from jaxbasis.designs.bernstein import locate
-from jaxbasis.designs.dense import Dense
+from jaxbasis.designs.bernstein import binomials, locate
+from jaxbasis.designs.dense import Compressed, Dense
 from jaxbasis.designs.design import Columns, Design
 from jaxbasis.designs.moments import Moments
+from jaxbasis.designs.pieced import Pieced
 from jaxbasis.designs.shared import Shared
 
 # Forming the products of pairs of columns repays itself from about this many datasets on.
@@ -30,6 +34,8 @@ def design_for(model: Model, x: Sequence[Array], count: int) -> Design:
         return dense_design(model, x, Shared)
     if model.spline is not None and (own or n >= _LONG_DATASET):
         return _moments_design(model, x)
+    if _is_pieced(model) and (own or n >= _LONG_DATASET):
+        return _pieced_design(model, x)
     return dense_design(model, x)
 
 
@@ -44,8 +50,10 @@ def augmented_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) -
 
 def cost_of(model: Model, x: Sequence[Array]) -> int:
     """About how many numbers `design_for`'s choice holds per observation of each dataset."""
-    if datasets((model, x)) == 1:
+    if datasets((model.basis, x)) == 1:
         return 2
+    if _is_pieced(model):
+        return 8
     return 2 * model.size if model.spline is None else 2 * model.bandwidth
 
 
@@ -61,8 +69,8 @@ def dense_design(model: Model, x: Sequence[Array], kind: type[Dense] = Dense) ->
 
 
 def compressed_design(model: Model, columns: Array) -> Design:
-    """A design for a few made-up rows that have the Gram matrix of a long dataset."""
-    return Dense(column_info(model, [columns]), jnp.zeros((1, 1), bool), model.bandwidth, constant_of(model), columns)
+    info = column_info(model, [columns])
+    return Compressed(info, jnp.zeros((1, 1), bool), model.bandwidth, constant_of(model), columns)
 
 
 def _moments_design(model: Model, x: Sequence[Array]) -> Moments:
@@ -73,6 +81,19 @@ def _moments_design(model: Model, x: Sequence[Array]) -> Moments:
     return Moments(
         column_info(model, x), broken, model.bandwidth, constant_of(model), piece, u, table, model.spline.natural
     )
+
+
+def _is_pieced(model: Model) -> bool:
+    return model.intercept and isinstance(model.basis, PSpline)
+
+
+def _pieced_design(model: Model, x: Sequence[Array]) -> Pieced:
+    spline: Any = model.basis
+    piece, u = per_dataset(PSpline.locate, spline, x[0])
+    broken = per_dataset(lambda model: ~model.valid()[None], model)
+    constant = np.broadcast_to(binomials(spline.degree, float)[:, None], (spline.pieces, spline.degree + 1, 1))
+    table = jnp.asarray(np.concatenate([constant, spline.table()], axis=2)[None], u.dtype)
+    return Pieced(column_info(model, x), broken, model.size, "first", piece, u, table, not spline.periodic)
 
 
 def column_info(model: Model, x: Sequence[Array]) -> Columns:

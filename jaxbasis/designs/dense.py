@@ -35,3 +35,12 @@ class Dense(Design):
 
     def dense(self) -> Array:
         return self.columns
+
+
+class Compressed(Dense):
+    """A few made-up rows that have the Gram matrix of a long dataset."""
+
+    def ones(self, like: Array) -> Array:
+        if self.constant is None:
+            return super().ones(like)
+        return self.columns[:, 0] if self.constant == "first" else self.columns.sum(1)

@@ -51,6 +51,13 @@ class Design(Module):
         units = jnp.eye(self.size, dtype=self.info.noise.dtype)[:, :, None]
         return jax.vmap(self.matvec, out_axes=1)(units)
 
+    def ones(self, like: Float[Array, "batch n"]) -> Float[Array, "batch n"]:
+        """The constant function at the rows. It is not 1 at those that stand for no observation."""
+        return jnp.ones_like(like[:1])
+
+    def total_weight(self, weights: Float[Array, "batch n"]) -> Float[Array, " batch"]:
+        return (weights * self.ones(weights) ** 2).sum(1)
+
     @property
     def size(self) -> int:
         return self.info.live.shape[1]

@@ -5,16 +5,14 @@ the points of a piece are all that BᵀWB and BᵀWy need. Unlike plain powers o
 negative, so nothing cancels and even a spline that barely touches the data keeps its digits.
 """
 
-import functools
-
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from jaxbasis.bases.ranges import with_tails
 from jaxbasis.core.arrays import add_up
-from jaxbasis.designs.bernstein import binomials, lanes, look_up, sum_by_bin, with_tails
+from jaxbasis.designs.bernstein import binomials, lanes, normal_sums, piecewise, sum_by_bin
 from jaxbasis.designs.design import Band, Design
 
 
@@ -38,34 +36,16 @@ class Moments(Design):
         pieces = self.bernstein.shape[-1]
         coef = jnp.pad(coef, [(1, 1), (0, 0)]) if self.natural else coef
         local = jnp.stack([coef[i : i + pieces] for i in range(self._degree + 1)])
-        polynomials = add_up(self._table * local[:, None])
-        # A transpose would do, but XLA would then work out a piece's polynomial again for each of its points.
-        by_dataset = np.arange(polynomials[0].size, dtype=np.int32).reshape(pieces, -1).T.ravel()
-        flat = [look_up(each.ravel(), by_dataset) for each in polynomials]
-        index = self.piece + pieces * jnp.arange(polynomials.shape[-1], dtype=jnp.int32)[:, None]
-        monomials = with_tails(
-            lambda u: [u**a * (1 - u) ** (self._degree - a) for a in range(len(flat))], self.u, self.natural
-        )
-        terms = [look_up(flat[a], index) * monomial for a, monomial in enumerate(monomials)]
-        return functools.reduce(jnp.add, terms)
+        return piecewise(add_up(self._table * local[:, None]), self.piece, self.u, self.natural)
 
     def rmatvec(self, values: Array) -> Array:
         monomials = with_tails(lambda u: lanes(u, self._degree), self.u, self.natural)
-        return self._right_side(self._sums(values[:, :, None] * monomials))
+        return self._right_side(sum_by_bin(self.piece, self.bernstein.shape[-1], values[:, :, None] * monomials).T)
 
     def normal(self, weights: Array, weighted_y: Array) -> tuple[Band, Array]:
-        d = self._degree
-        if self.natural:
-            # The tails are no Bernstein polynomials. NaN sends a dataset with points out there to QR.
-            weights = jnp.where((weights > 0) & ((self.u < 0) | (self.u > 1)), jnp.nan, weights)
-        monomials = lanes(self.u, 2 * d, d)
-        for_gram = (np.arange(monomials.shape[2]) <= 2 * d)[None, None]
-        sums = self._sums(jnp.where(for_gram, weights[:, :, None], weighted_y[:, :, None]) * monomials)
-        return self._left_side(sums[: 2 * d + 1]), self._right_side(sums[2 * d + 1 :])
-
-    def _sums(self, terms: Float[Array, "batch n terms"]) -> Float[Array, "terms pieces batch"]:
-        """Each term summed over the points of each piece."""
-        return sum_by_bin(self.piece, self.bernstein.shape[-1], terms).T
+        pieces = self.bernstein.shape[-1]
+        left, right = normal_sums(self.piece, self.u, pieces, self._degree, self.natural, weights, weighted_y)
+        return self._left_side(left), self._right_side(right)
 
     def _right_side(self, sums: Array) -> Array:
         return self._assemble(list(add_up(jnp.swapaxes(self._table, 0, 1) * sums[: self._degree + 1, None])))

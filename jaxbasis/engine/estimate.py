@@ -1,25 +1,39 @@
 """What the engine knows of a fit."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import if_any
+from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
 from jaxbasis.core.rules import worth_keeping
 from jaxbasis.engine.sample import Sample
 from jaxbasis.likelihood.gaussian import Squares, Statistics, statistics
 from jaxbasis.likelihood.status import has_answer, status_of
+from jaxbasis.smoothing.solve import strength
+from jaxbasis.solvers.cholesky import factorise
 from jaxbasis.solvers.solver import Progress
 
 
+class Smoothing(NamedTuple):
+    values: Float[Array, "batch penalties"]
+    lost: Float[Array, "batch summands"]
+    """The degrees of freedom that the penalties take from each summand of the basis."""
+    deferred: Bool[Array, " batch"]
+    """Whether the frame holds the Gram matrix, which a batch can share, in place of its factor. See `factored`."""
+
+
 class Frame(NamedTuple):
-    """The part of a fit that the values of y do not touch, and that a batch can therefore share."""
+    """The part of a fit that y touches only through λ, and that a batch can therefore often share."""
 
     model: Model
     factor: Float[Array, "batch p width"]
+    """R, with RᵀR = BᵀWB plus the penalty."""
     slack: Float[Array, " batch"]
+    smoothing: Smoothing | None = None
 
 
 class Estimate(NamedTuple):
@@ -38,10 +52,33 @@ class Reported(NamedTuple):
     dropped: Bool[Array, "batch p"]
 
 
+def penalty_of(model: Model, dtype: Any) -> Float[Array, "batch penalties p"]:
+    return per_dataset(lambda model: model.penalty(dtype), model)
+
+
+def factored(frame: Frame) -> Frame:
+    """The frame with every dataset's own factor, which is put off until something needs it."""
+    if (smoothing := frame.smoothing) is None or frame.factor is None:
+        return frame
+    total = strength(smoothing.values, penalty_of(frame.model, frame.factor.dtype)).sum(1)
+    held = spread(frame.factor, datasets((frame.factor, total, smoothing.deferred)))
+
+    def factorised() -> Array:
+        # Only host results defer, and nothing differentiates those.
+        gram = lax.stop_gradient(jnp.moveaxis(held.at[:, :, 0].add(total), 0, -1))
+        zeros = jnp.zeros_like(gram[:, 0])
+        return choose(smoothing.deferred, jnp.moveaxis(factorise(gram, zeros, zeros)[0], -1, 0), held)
+
+    factor = if_any(smoothing.deferred, factorised, lambda: held)
+    return frame._replace(factor=factor, smoothing=smoothing._replace(deferred=jnp.zeros(1, bool)))
+
+
 def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array) -> Statistics:
     """The status and criteria of solutions. All arguments broadcast, so they may have an axis of candidates too."""
     rank = worth_keeping((frame.factor[..., 0] > 0).sum(-1, dtype=jnp.int32))
     edf = rank.astype(squares.rss.dtype)
+    if frame.smoothing is not None:
+        edf = edf - frame.smoothing.lost.sum(-1)
     if (tuning := frame.model.tuning) is not None:
         edf, converged = edf + tuning.parameters, converged & tuning.converged
     invalid = invalid | ~jnp.isfinite(squares.rss + squares.total)

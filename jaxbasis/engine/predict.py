@@ -1,70 +1,115 @@
-"""A fit's curve and its derivatives, where the data determine them."""
+"""A fit's curve, its derivatives and their standard errors, where the data determine them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from jaxbasis.bases.model import Model
 from jaxbasis.bases.ranges import without_gaps
-from jaxbasis.core.arrays import einsum, eps, if_any
+from jaxbasis.core.arrays import divide, einsum, eps, if_any, matmul, root
 from jaxbasis.core.pytree import Data, datasets, per_dataset
 from jaxbasis.designs.choice import dense_design, design_for
-from jaxbasis.engine.estimate import Frame, split_blanks
+from jaxbasis.designs.design import to_square
+from jaxbasis.engine.estimate import Frame, factored, split_blanks
 from jaxbasis.engine.textbook import is_deficient
 from jaxbasis.solvers import triangular
 
-Along = tuple[bool, ...]
-"""Which of the variables that a model reads are the one that a derivative is taken in."""
+Evaluate = Callable[[Sequence[Array]], tuple[Array, Array]]
+"""From x to values that have points on their last axis, and the points at which the basis is broken."""
 
 
-def predict(parameters: tuple[Frame, Array], data: Data, order: int, along: Along) -> Float[Array, "batch n"]:
-    """A frame without its factor promises that no live column was dropped."""
-    frame, (coef, answered) = parameters[0], split_blanks(parameters[1])
+class Curve(NamedTuple):
+    """Which curve of a fit is wanted."""
+
+    order: int = 0
+    along: tuple[bool, ...] = ()
+    """Which of the variables are the one that the derivative is taken in."""
+    summand: int | None = None
+    """One summand of the basis, centred, whose variables alone are given. None is the whole."""
+    full_rank: bool = False
+    """A promise that no live column was dropped."""
+
+
+def predict(parameters: tuple[Frame, Array], data: Data, curve: Curve) -> Float[Array, "batch n"]:
+    """The whole curve of a fit of full rank needs only the frame's model."""
+    frame, (coef, answered) = factored(parameters[0]), split_blanks(parameters[1])
     x, finite = per_dataset(without_gaps, data.x)
-    count = datasets((parameters, data))
 
-    def curve(x: Sequence[Array]) -> tuple[Array, Array]:
-        design = design_for(frame.model, x, count)
+    def values_at(x: Sequence[Array]) -> tuple[Array, Array]:
+        if curve.summand is not None:
+            columns, broken = _rows(frame, curve.summand, x)
+            return (coef[:, :, None] * columns).sum(1), broken
+        design = design_for(frame.model, x, datasets((parameters, data)))
         return design.matvec(coef.T), design.broken
 
-    values, broken = _derivative(curve, order, along)(x)
-    known = answered & finite & ~broken
-    if frame.factor is not None:
-        deficient, fixed = is_deficient(frame), lax.stop_gradient((frame, x))
-        nowhere = jnp.zeros(values.shape, bool)
-        empty = ~(frame.factor[:, :, 0] > 0).any(1, keepdims=True)
-        known &= ~if_any(
-            deficient | empty[:, 0], lambda: nowhere | _undetermined(*fixed, order, along), lambda: nowhere
-        )
-    return jnp.where(known, values, jnp.nan)
+    values, broken = _derivative(values_at, curve)(x)
+    return jnp.where(answered & finite & ~broken & _determined(frame, x, curve), values, jnp.nan)
 
 
-def _derivative(
-    function: Callable[..., tuple[Array, Array]], order: int, along: Along
-) -> Callable[..., tuple[Array, Array]]:
+def unit_errors(frame: Frame, data: Data, curve: Curve) -> Float[Array, "batch n"]:
+    """‖R⁻ᵀb‖ for each row b: the standard errors if σ were 1. Datasets that share a frame share these too."""
+    frame = factored(frame)
+    x, finite = per_dataset(without_gaps, data.x)
+    columns, broken = _derivative(lambda x: _rows(frame, curve.summand, x), curve)(x)
+    return jnp.where(finite & ~broken & _determined(frame, x, curve), root(unit_variances(frame, columns)), jnp.nan)
+
+
+def unit_variances(frame: Frame, columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
+    inverse = triangular.inverse(jnp.moveaxis(frame.factor, 0, -1))
+    if len(columns) == 1:
+        return (einsum("pkb,pn->bkn", inverse, columns[0]) ** 2).sum(1)
+    return (einsum("bpk,bpn->bkn", jnp.moveaxis(inverse, -1, 0), columns) ** 2).sum(1)
+
+
+def _rows(frame: Frame, summand: int | None, x: Sequence[Array]) -> tuple[Float[Array, "batch p n"], Array]:
+    if summand is None:
+        design = dense_design(frame.model, x)
+        return design.dense(), design.broken
+    model = frame.model
+    columns = per_dataset(lambda model, x: model.summand_columns(summand, x), model, x)
+    broken = ~(jnp.isfinite(columns).all(1) & per_dataset(Model.valid, model)[:, None])
+    if model.spans_constant:
+        means = per_dataset(lambda factor: _column_means(factor, model.constant_first), frame.factor)
+        columns -= jnp.where(model.membership()[summand, None] | (not model.constant_first), means, 0)[:, :, None]
+    return jnp.where(broken[:, None], 0, columns), broken
+
+
+def _column_means(factor: Float[Array, "p width"], constant_first: bool) -> Float[Array, " p"]:
+    """Over the rows that were fitted, with their weights. No penalty bears on the constant."""
+    square = to_square(factor)
+    constant = square[:, 0] if constant_first else square.sum(1)
+    return divide(matmul(constant, square), (constant**2).sum())
+
+
+def _derivative(function: Evaluate, curve: Curve) -> Evaluate:
     """Each value depends on its own point alone, so moving all points at once gives every derivative."""
-    if order == 0:
+    if curve.order == 0:
         return function
 
     def once(x: Sequence[Array]) -> tuple[Array, Array]:
-        tangents = [jnp.full_like(variable, moves) for variable, moves in zip(x, along, strict=True)]
+        tangents = [jnp.full_like(variable, moves) for variable, moves in zip(x, curve.along, strict=True)]
         return jax.jvp(function, (list(x),), (tangents,), has_aux=True)[1:]
 
-    return _derivative(once, order - 1, along)
+    return _derivative(once, curve._replace(order=curve.order - 1))
 
 
-def _undetermined(frame: Frame, x: Sequence[Array], order: int, along: Along) -> Bool[Array, "batch n"]:
-    """Where a row of B lies further along a null vector than the training rows did, and than rounding explains."""
+def _determined(frame: Frame, x: Sequence[Array], curve: Curve) -> Bool[Array, "batch n"] | bool:
+    """Where a row of B lies no further along a null vector than the training rows did, or than rounding explains."""
+    if curve.full_rank:
+        return True
+    frame, x = lax.stop_gradient((frame, x))
 
-    def rows(x: Sequence[Array]) -> tuple[Array, Array]:
-        design = dense_design(frame.model, x)
-        return design.dense(), design.broken
+    def look() -> Array:
+        columns, _ = _derivative(lambda x: _rows(frame, curve.summand, x), curve)(x)
+        null = triangular.null_vectors(jnp.moveaxis(frame.factor, 0, -1))
+        part = abs(einsum("bpk,bpn->bkn", jnp.moveaxis(null, -1, 0), columns)).max(1)
+        size, slack = jnp.sqrt((columns**2).sum(1)), frame.slack[:, None]
+        # The slack is in the units of the rows, which a derivative changes.
+        return everywhere & ~(part > 2 * slack * (size if curve.order else 1) + eps(part) ** 0.5 * size)
 
-    columns, _ = _derivative(rows, order, along)(x)
-    null = triangular.null_vectors(jnp.moveaxis(frame.factor, 0, -1))
-    part = abs(einsum("bpk,bpn->bkn", jnp.moveaxis(null, -1, 0), columns)).max(1)
-    size, slack = jnp.sqrt((columns**2).sum(1)), frame.slack[:, None]
-    # The slack is in the units of the rows, which a derivative changes.
-    return part > 2 * slack * (size if order else 1) + eps(part) ** 0.5 * size
+    everywhere = jnp.ones((datasets((frame, x)), x[0].shape[1]), bool)
+    return if_any(is_deficient(frame) | ~(frame.factor[:, :, 0] > 0).any(1), look, lambda: everywhere)

@@ -24,7 +24,9 @@ from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.select import Winners, candidate, select_each
 from jaxbasis.engine.textbook import convert
+from jaxbasis.engine.uncertainty import mean_press
 from jaxbasis.likelihood.gaussian import Squares
+from jaxbasis.likelihood.status import is_usable
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.qr import orthonormalise
 from jaxbasis.solvers.solve import as_factor
@@ -160,7 +162,18 @@ def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple
     total = null + weights.sum(1) * mean**2
     squares = Squares(rss, null[:, None], total[:, None])
     counts = sample._replace(n=sample.n[:, None], log_weights=sample.log_weights[:, None])
-    scores = getattr(assess(frames, projectors.live, counts, squares, projectors.invalid, jnp.asarray(True)), criterion)
+    every = assess(frames, projectors.live, counts, squares, projectors.invalid, jnp.asarray(True))
+
+    @jax.checkpoint
+    def left_out(own: tuple[Array, Array]) -> Array:
+        return mean_press(
+            weights, y - matmul(z[:, own[0]], own[1]), weights * (own[1] ** 2).sum(0)[None], sample.n, total
+        )
+
+    if criterion == "loocv":
+        scores = jnp.where(is_usable(every.status), lax.map(left_out, (slots, projectors.columns[0])).T, jnp.inf)
+    else:
+        scores = getattr(every, criterion)
 
     best = jnp.where(jnp.isinf(scores).all(1), projectors.invalid[0].argmin(), scores.argmin(1)).astype(jnp.int32)
     frame = frames._replace(factor=frames.factor[0, best])

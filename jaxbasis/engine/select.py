@@ -13,8 +13,8 @@ from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
 from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame
-from jaxbasis.engine.fit import estimate
-from jaxbasis.engine.sample import sample_of
+from jaxbasis.engine.fit import estimate, sample_for
+from jaxbasis.engine.uncertainty import leave_one_out
 from jaxbasis.likelihood.gaussian import Statistics
 from jaxbasis.solvers.solver import Solver
 
@@ -55,28 +55,28 @@ def select_each(models: Model, data: Data, count: int, criterion: str, solver: S
     A scan fits one candidate at a time, so neither memory nor compile time grows with their number.
     """
     data, unit = units.in_own_units(data)
-    sample = sample_of(data, models.basis.arity, fallback)
+    sample = sample_for(models, data, fallback or criterion == "loocv")
     digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
     batch = datasets((models, data))
 
     @jax.jit
     @jax.checkpoint
-    def fit(index: Array) -> tuple[Estimate, Array]:
+    def fit(index: Array) -> tuple[tuple[Estimate, Array], Array]:
         found, settled = estimate(candidate(models, index).bound(digests), sample, solver, fallback)
-        return spread((found._replace(progress=None), settled), batch)
+        score = leave_one_out(found, sample) if criterion == "loocv" else getattr(found.statistics, criterion)
+        return spread(((found._replace(progress=None), score), settled), batch)
 
-    def step(state: tuple[Estimate, Array, Array], index: Array) -> tuple[tuple[Estimate, Array, Array], Array]:
-        leader, best, all_settled = state
-        found, settled = fit(index)
-        score, to_beat = getattr(found.statistics, criterion), getattr(leader.statistics, criterion)
+    def step(state: tuple[Any, Array, Array], index: Array) -> tuple[tuple[Any, Array, Array], Array]:
+        (leader, to_beat), best, all_settled = state
+        (found, score), settled = fit(index)
         # Among candidates that all fail, the mildest failure says most about the dataset.
         milder = (score == to_beat) & jnp.isinf(score) & (found.statistics.status < leader.statistics.status)
         wins = (index == 0) | (score < to_beat) | milder
-        return (choose(wins, found, leader), jnp.where(wins, index, best), all_settled & settled), score
+        return (choose(wins, (found, score), state[0]), jnp.where(wins, index, best), all_settled & settled), score
 
     indices = jnp.arange(count, dtype=jnp.int32)
     nobody = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), fit.eval_shape(indices[0])[0])
-    (leader, best, settled), scores = lax.scan(
+    ((leader, _), best, settled), scores = lax.scan(
         step, (nobody, jnp.zeros(batch, jnp.int32), jnp.ones(batch, bool)), indices
     )
     frames = jax.tree.map(lambda leaf: leaf[:, None], leader.frame)

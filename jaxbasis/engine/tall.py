@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float, Int
 from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.choice import augmented_gram, compressed_design, dense_design
-from jaxbasis.engine.estimate import Estimate, Frame, Reported, assess, blank_unanswered
+from jaxbasis.engine.estimate import Estimate, Reported, assess, blank_unanswered
+from jaxbasis.engine.fit import solve_model
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.textbook import report
 from jaxbasis.likelihood.gaussian import Squares
@@ -44,16 +45,16 @@ def conclude(parameters: tuple[Model, Array, Array, Totals], _data: Data) -> Rep
     # These weights add up as the real ones do, which the thresholds for dropping a column go by.
     weights = jnp.broadcast_to(jnp.where(totals.weight > 0, totals.weight, 1)[:, None] / root.shape[1], root.shape[:2])
     rows = root / jnp.sqrt(weights)[:, :, None]
-    design, y = compressed_design(model, jnp.swapaxes(rows[:, :, :-1], 1, 2)), rows[:, :, -1]
-    solution = QR().minimise(design, weights, y, fallback=True)
-    constant = jnp.ones(model.size, y.dtype).at[1:].set(design.constant == "sum")
-    ones = design.matvec(constant[:, None])
+    design = compressed_design(model._replace(smoothing=None), jnp.swapaxes(rows[:, :, :-1], 1, 2))
+    y = rows[:, :, -1]
+    sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
+    solution, frame, invalid = solve_model(model, design, sample, QR(), fallback=True)
+    constant, ones = jnp.ones(model.size, y.dtype).at[1:].set(design.constant == "sum"), design.ones(y)
     mean = (weights * ones * y).sum(1) / weights.sum(1)
     null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, level))
     # No row is farther along a null vector than all of them together.
-    frame = Frame(model, solution.factor, solution.slack * jnp.sqrt(totals.n.astype(y.dtype)))
-    sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
+    frame = frame._replace(slack=solution.slack * jnp.sqrt(totals.n.astype(y.dtype)))
     found = assess(
-        frame, design.info.live, sample, Squares(solution.squares.rss, null, total), totals.invalid, solution.converged
+        frame, design.info.live, sample, Squares(solution.squares.rss, null, total), invalid, solution.converged
     )
     return report(Estimate(frame, blank_unanswered(solution.coef + level[:, None] * constant[None], found), found))

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Estimate
-from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.gaussian import CRITERIA, Statistics
 
 # Sizes are rounded to a power of this, so ordinary data keeps the unit 1 and dividing by a unit is exact.
 _STEP = 16
@@ -36,7 +36,9 @@ def restore_coef(coef: Array, unit: Array | None) -> Array:
 def restore_criterion(name: str, values: Array, n: Array, unit: Array | None) -> Array:
     if unit is None:
         return values
-    return values * unit * unit if name == "gcv" else values + 2 * n.astype(unit.dtype) * jnp.log2(unit) * math.log(2)
+    if name in ("gcv", "loocv"):
+        return values * unit * unit
+    return values + 2 * n.astype(unit.dtype) * jnp.log2(unit) * math.log(2)
 
 
 def restore_estimate(found: Estimate, unit: Array | None) -> Estimate:
@@ -49,8 +51,6 @@ def restore_estimate(found: Estimate, unit: Array | None) -> Estimate:
 def restore_statistics(found: Statistics, unit: Array | None) -> Statistics:
     if unit is None:
         return found
-    changed: dict[str, Any] = {
-        name: restore_criterion(name, getattr(found, name), found.n, unit) for name in ("aic", "aicc", "bic", "gcv")
-    }
+    changed: dict[str, Any] = {name: restore_criterion(name, getattr(found, name), found.n, unit) for name in CRITERIA}
     loglik = restore_criterion("loglik", -2 * found.loglik, found.n, unit) / -2
     return found._replace(rss=found.rss * unit * unit, loglik=loglik, **changed)

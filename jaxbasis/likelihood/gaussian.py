@@ -39,11 +39,16 @@ class Squares(NamedTuple):
     total: Array
 
 
+def rounding_squares(total: Array) -> Array:
+    """The rss below which a fit counts as exact, given the sum of y's squares."""
+    return (EXACT * eps(total)) ** 2 * total + float(jnp.finfo(total.dtype).tiny) / eps(total)
+
+
 def statistics(squares: Squares, n: Array, log_weights: Array, rank: Array, edf: Array, status: Array) -> Statistics:
     """With σ² = rss / n, the maximum of Σ log N(yᵢ; ŷᵢ, σ² / wᵢ). σ² counts as a parameter."""
     usable, answered = is_usable(status), has_answer(status)
     dtype = squares.rss.dtype
-    floor = (EXACT * eps(squares.rss)) ** 2 * squares.total + float(jnp.finfo(dtype).tiny) / eps(squares.rss)
+    floor = rounding_squares(squares.total)
     rss = jnp.where(usable, jnp.where(squares.rss > floor, squares.rss, floor), 1)
     count = jnp.maximum(n, 1).astype(dtype)
     deviance = count * (jnp.log(rss) - jnp.log(count) + (1 + math.log(2 * math.pi))) - log_weights

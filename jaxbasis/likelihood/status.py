@@ -25,7 +25,7 @@ def status_of(n: Array, edf: Array, *, deficient: Array, invalid: Array, converg
     status = jnp.where(deficient, int(Status.RANK_DEFICIENT), int(Status.OK))
     for applies, worse in (
         (~converged, Status.NOT_CONVERGED),
-        (n <= edf, Status.SATURATED),
+        (n < edf + 0.5, Status.SATURATED),
         (n == 0, Status.NO_DATA),
         (invalid, Status.INVALID),
     ):

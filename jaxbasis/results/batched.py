@@ -8,7 +8,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import is_readable, is_traced, namespace
-from jaxbasis.core.pytree import Module
+from jaxbasis.core.pytree import Data, Module
+from jaxbasis.host.call import Call
+from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.precision import float_type
 from jaxbasis.likelihood.gaussian import Statistics
 from jaxbasis.likelihood.status import Status
 
@@ -31,6 +34,12 @@ class Batched(Module):
         if array.shape != shape:
             array = namespace(array).broadcast_to(array, shape)
         return array if isinstance(array, jax.Array) else array[()]
+
+    def _run(self, kernel: Kernel, parameters: Any, cost: int) -> Any:
+        """Run a kernel that needs no data, and holds about `cost` numbers a dataset, on parts of this result."""
+        traced = namespace(self) is not np
+        call = Call(self.shape, 1, float_type([self._statistics.rss], traced=traced), traced)
+        return call.restore(call.map(kernel, call.flatten(parameters), Data(()), cost=-(-cost // call.length)))
 
     def __getitem__(self, index: Any) -> Self:
         """The result for some of the datasets, indexed as an array of the batch shape would be."""

@@ -2,22 +2,26 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.basis import Basis, textbook_matrix
-from jaxbasis.bases.inputs import evaluate, presented
+from jaxbasis.bases.inputs import evaluate, prepare, presented
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.core.pytree import Data
-from jaxbasis.engine.estimate import Reported
-from jaxbasis.engine.predict import predict
+from jaxbasis.engine import uncertainty
+from jaxbasis.engine.estimate import Frame, Reported
 from jaxbasis.host import shapes
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column, as_numbers, is_sparse
 from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.status import Status, has_answer
+from jaxbasis.likelihood.tails import t_critical
 from jaxbasis.results.batched import Batched
-from jaxbasis.results.prediction import at_points, variable_to_move
+from jaxbasis.results.prediction import curve_at, is_full_rank, read_request, times_each, unit_errors_at, where_each
+from jaxbasis.results.summary import Summary, summarise
 
 
 class Fit(Batched):
@@ -35,8 +39,12 @@ class Fit(Batched):
         return self._reported.estimate.statistics
 
     @property
+    def _frame(self) -> Frame:
+        return self._reported.estimate.frame
+
+    @property
     def _model(self) -> Model:
-        return self._reported.estimate.frame.model
+        return self._frame.model
 
     @property
     def basis(self) -> Basis:
@@ -52,6 +60,41 @@ class Fit(Batched):
     def coef(self) -> Float[Any, "*batch p"]:
         """The constant, then the coefficients of each term's textbook columns, in the user's units."""
         return self._reported.coef
+
+    @property
+    def coef_se(self) -> Float[Any, "*batch p"]:
+        """The standard errors of `coef`, which are Bayesian under a penalty, and NaN for a dropped column."""
+        errors = times_each(self.sigma, self._unit_covariance(whole=False), 1)
+        return namespace(self).where(self.dropped, np.nan, errors)
+
+    @property
+    def cov(self) -> Float[Any, "*batch p p"]:
+        """σ²(BᵀWB + S)⁻¹, with S the penalty: the covariance of `coef`. A dropped column's entries are 0."""
+        return times_each(self._variance, self._unit_covariance(whole=True), 2)
+
+    def _unit_covariance(self, whole: bool) -> Any:
+        kernel = Kernel(uncertainty.unit_covariance, (whole, is_full_rank(self.status)))
+        return self._run(kernel, self._frame, 4 * self._model.size**2)
+
+    @property
+    def smoothing(self) -> Float[Any, "*batch penalties"]:
+        """Each penalty's λ, in the order of the terms."""
+        if (smoothing := self._frame.smoothing) is None:
+            return self.coef[..., :0]
+        return where_each(has_answer(self.status), self._each(smoothing.values), np.nan, 1)
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        """The name of each term that was added up to make the basis. A product is one term."""
+        return tuple(map(repr, self._model.basis.summands))
+
+    @property
+    def term_edf(self) -> Float[Any, "*batch terms"]:
+        """Each term's share of `edf`. The constant, and what `optimize_basis` moved, belong to none."""
+        members = self._model.membership(textbook=True).reshape((1,) * len(self.shape) + (-1, self._model.size))
+        kept = (~self.dropped[..., None, :] & members).sum(-1).astype(self.coef.dtype)
+        lost = 0 if self._frame.smoothing is None else self._frame.smoothing.lost
+        return where_each(has_answer(self.status), kept - lost, np.nan, 1)
 
     @property
     def dropped(self) -> Bool[Any, "*batch p"]:
@@ -71,9 +114,18 @@ class Fit(Batched):
     @property
     def sigma(self) -> Float[Any, "*batch"]:
         """√(rss / (n − edf)): the residual standard error."""
-        xp, variance = namespace(self), self._per(self.n.astype(self.edf.dtype) - self.edf)
+        xp, variance = namespace(self), self._variance
         # The root has no finite slope at 0 or NaN.
         return self._each(xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), variance))
+
+    @property
+    def residual_df(self) -> Float[Any, "*batch"]:
+        """n − edf."""
+        return self.n.astype(self.edf.dtype) - self.edf
+
+    @property
+    def _variance(self) -> Any:
+        return self._per(namespace(self).where(self.status == int(Status.SATURATED), 0, self.residual_df))
 
     @property
     def sigma2_ml(self) -> Float[Any, "*batch"]:
@@ -121,17 +173,64 @@ class Fit(Batched):
         progress = self._reported.estimate.progress
         return None if progress is None else progress.losses
 
-    def predict(self, x: Any, derivative: int = 0, *, wrt: Column = None) -> Float[Any, "*batch m"]:
+    def predict(
+        self, x: Any, derivative: int = 0, *, wrt: Column = None, term: Column = None
+    ) -> Float[Any, "*batch m"]:
         """The fitted curve at `x`, and NaN where the data do not determine it.
 
         Args:
             x: in the form that was fitted. Its dataset axes broadcast with the fit's, and a variable may be a scalar.
             derivative: the order of a derivative to give instead.
             wrt: the variable of that derivative, if the basis reads several.
+            term: a position in `term_names`, or a variable that only one term reads, to give that term's own curve,
+                centred on the rows that were fitted. `x` then needs only its variables.
         """
-        estimate = self._reported.estimate
-        moved = variable_to_move([self._model.basis], derivative, wrt)
-        return at_points(predict, estimate.frame, estimate.coef, self._statistics.status, x, moved)
+        request = read_request([self._model.basis], derivative, wrt, term)
+        return curve_at(self._frame, self._reported.estimate.coef, self._statistics.status, x, request)
+
+    def predict_se(
+        self, x: Any, derivative: int = 0, *, wrt: Column = None, term: Column = None
+    ) -> Float[Any, "*batch m"]:
+        """The standard error of `predict` with the same arguments. Under a penalty it is Bayesian, as in mgcv."""
+        errors, points = self._unit_errors(x, derivative, wrt, term)
+        return times_each(self.sigma, errors, points)
+
+    def _unit_errors(self, x: Any, derivative: int, wrt: Column, term: Column) -> tuple[Any, int]:
+        request = read_request([self._model.basis], derivative, wrt, term)
+        errors, points = unit_errors_at(self._frame, self.coef, self._statistics.status, x, request)
+        return errors, len(points)
+
+    def interval(
+        self,
+        x: Any,
+        level: float = 0.95,
+        kind: str = "confidence",
+        *,
+        derivative: int = 0,
+        wrt: Column = None,
+        term: Column = None,
+    ) -> tuple[Float[Any, "*batch m"], Float[Any, "*batch m"]]:
+        """The lower and upper ends of a pointwise interval, by Student's t on n − edf degrees of freedom.
+
+        Args:
+            level: the chance that it covers.
+            kind: "confidence" for the curve, or "prediction" for a new observation of weight 1.
+
+        The other arguments are those of `predict`.
+        """
+        if kind not in ("confidence", "prediction"):
+            raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
+        if kind == "prediction" and (derivative or term is not None):
+            raise ValueError("kind='prediction' is for a new y. A derivative or a term has only a confidence interval.")
+        if is_readable(level) and not (np.ndim(level) == 0 and 0 < level < 1):
+            raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")
+        xp, (errors, points) = namespace(self, x), self._unit_errors(x, derivative, wrt, term)
+        if kind == "prediction":
+            errors = xp.where(xp.isnan(errors), np.nan, xp.hypot(xp.nan_to_num(errors), 1))
+        df = self.residual_df
+        reach = times_each(t_critical(level, namespace(self).where(df > 0, df, 1)), self.sigma, 0)
+        middle, half = self.predict(x, derivative, wrt=wrt, term=term), times_each(reach, errors, points)
+        return middle - half, middle + half
 
     def design_matrix(self, x: Any) -> Float[Any, "*batch n p"]:
         """B at `x`, with its constant, so that `design_matrix(x) @ coef` is the prediction."""
@@ -144,6 +243,25 @@ class Fit(Batched):
         shapes.observations([("the prediction", fitted), ("y", y)], fitting=False)
         shapes.common_batch([("the prediction", fitted.shape[:-1]), ("y", y.shape[:-1])])
         return y - fitted
+
+    def loocv(self, x: Any, y: Any, *, weights: Any = None) -> Float[Any, "*batch"]:
+        """The mean squared error of predicting each row from the others, at the same λ.
+
+        A `Fit` keeps no data, so it takes again those that it was fitted to.
+        """
+        y = y if namespace(self) is np else namespace(self).asarray(as_numbers("y", y))
+        _, data, call = prepare([self._model.basis], x, y, weights, resuming=True)
+        if call.batch != self.shape:
+            raise ValueError(f"The data hold datasets of shape {call.batch}, but the fit has {self.shape}.")
+        estimate = call.flatten(self._reported.estimate)
+        scores = call.restore(call.map(Kernel(uncertainty.loocv), estimate, data, cost=3 * self._model.size))
+        if not call.traced and np.isnan(scores).any():
+            raise ValueError("x, y and weights have not the rows that were fitted. Pass the same ones as to fit.")
+        return self._each(scores)
+
+    def summary(self) -> Summary:
+        """Coefficients, terms and criteria as text, much as R prints them. For a batch, a few lines on them all."""
+        return summarise(jax.device_get(self))
 
     def __repr__(self) -> str:
         return f"Fit({self._model.basis!r}, {self._outcome()})"

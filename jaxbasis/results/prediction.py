@@ -1,7 +1,7 @@
 """From a user's points to a kernel's predictions."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,39 +10,81 @@ from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare_points
 from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.engine.estimate import Frame
+from jaxbasis.engine.predict import Curve, predict, unit_errors
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.shapes import with_more_axes
+from jaxbasis.host.shapes import Shape, with_more_axes
 from jaxbasis.host.values import Column
 
 
-def variable_to_move(bases: Sequence[Basis], derivative: Any, wrt: Column) -> tuple[int, Column]:
-    """The order of a derivative, and the variable that it is taken in."""
+class Request(NamedTuple):
+    order: int
+    wrt: Column
+    summand: int | None
+
+
+def read_request(bases: Sequence[Basis], derivative: Any, wrt: Column, term: Any = None) -> Request:
+    summand = None if term is None else find_summand(bases[0], term)
     order = arguments.count("derivative", derivative, 0)
     if order == 0:
-        return 0, None
+        return Request(0, None, summand)
+    bases = bases if summand is None else [bases[0].summands[summand]]
     terms = [term for basis in bases for term in basis.terms if not term.categorical]
     numeric = list(dict.fromkeys(col for term in terms for col in term.cols))
     if wrt is None and len(numeric) == 1:
-        return order, numeric[0]
+        return Request(order, numeric[0], summand)
     if wrt not in numeric:
         raise ValueError(f"wrt is {wrt!r}, but must name the variable of the derivative: one of {numeric}.")
-    return order, wrt
+    return Request(order, wrt, summand)
 
 
-def at_points(
-    function: Callable[..., Any], frame: Frame, coef: Any, status: Any, x: Any, derivative: tuple[int, Column]
-) -> Any:
-    """Run `function((frame, coef), data, order, along)` at x."""
-    basis, (order, wrt) = frame.model.basis, derivative
+def find_summand(basis: Basis, term: Any) -> int:
+    parts = basis.summands
+    if arguments.is_whole(term) and -len(parts) <= term < len(parts):
+        return int(term) % len(parts)
+    if isinstance(term, str):
+        found = [i for i, part in enumerate(parts) if term == repr(part) or any(term in t.labels for t in part.terms)]
+        if len(found) == 1:
+            return found[0]
+    raise ValueError(f"term is {term!r}, but must be a position among {parts}, or a variable that only one reads.")
+
+
+def is_full_rank(status: Any) -> bool:
+    """Whether that is known of every dataset."""
+    return is_readable(status) and not np.asarray(status).any()
+
+
+def curve_at(frame: Frame, coef: Any, status: Any, x: Any, request: Request) -> Any:
+    full_rank = is_full_rank(status)
+    needed = Frame(frame.model, None, None) if full_rank and request.summand is None else frame  # pyright: ignore[reportArgumentType]
+    return _at_points(predict, (needed, coef), frame, coef, x, request, full_rank, frame.model.size)[0]
+
+
+def unit_errors_at(frame: Frame, coef: Any, status: Any, x: Any, request: Request) -> tuple[Any, Shape]:
+    """Also the shape of one dataset's points."""
+    return _at_points(unit_errors, frame, frame, coef, x, request, is_full_rank(status), 3 * frame.model.size)
+
+
+def _at_points(
+    function: Any, parameters: Any, frame: Frame, coef: Any, x: Any, request: Request, full_rank: bool, cost: int
+) -> tuple[Any, Shape]:
+    basis, (order, wrt, summand), batch = frame.model.basis, request, coef.shape[:-1]
+    basis = basis if summand is None else basis.summands[summand]
     along = tuple(bool(order) and col == wrt and not term.categorical for term in basis.terms for col in term.cols)
-    batch = coef.shape[:-1]
-    if is_readable(status) and not np.asarray(status).any():
-        frame = frame._replace(factor=None, slack=None)
     data, call, points = prepare_points(basis, x, (frame, coef), batch, coef.dtype)
-    parameters = call.flatten(with_more_axes((frame, coef), len(call.batch) - len(batch)))
-    return call.map_points(Kernel(function, (order, along)), parameters, data, points, cost=frame.model.size)
+    parameters = call.flatten(with_more_axes(parameters, len(call.batch) - len(batch)))
+    kernel = Kernel(function, (Curve(order, along, summand, full_rank),))
+    return call.map_points(kernel, parameters, data, points, cost=cost), points
 
 
 def where_each(mask: Any, chosen: Any, otherwise: Any, points: int = 0) -> Any:
     """`where` for a mask over the batch, and values with as many further axes as `points`."""
     return namespace(mask, chosen, otherwise).where(mask.reshape(mask.shape + (1,) * points), chosen, otherwise)
+
+
+def times_each(factor: Any, values: Any, points: int) -> Any:
+    """A number per dataset times its values. A NaN in either gives NaN, and leaves the other's gradient finite."""
+    xp, factor = namespace(factor, values), factor[(..., *[None] * points)]
+    if xp is np:
+        return factor * values
+    blank = xp.isnan(factor) | xp.isnan(values)
+    return xp.where(blank, np.nan, xp.where(blank, 0, factor) * xp.where(blank, 0, values))

@@ -9,21 +9,17 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import is_traced, namespace
-from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Estimate, Frame
-from jaxbasis.engine.predict import predict
 from jaxbasis.engine.select import Winners
 from jaxbasis.engine.textbook import report
 from jaxbasis.engine.verdict import Verdict
-from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.precision import float_type
 from jaxbasis.host.values import Column
 from jaxbasis.likelihood.gaussian import Statistics
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.fit import Fit
-from jaxbasis.results.prediction import at_points, variable_to_move, where_each
+from jaxbasis.results.prediction import curve_at, read_request, where_each
 
 
 class Members(NamedTuple):
@@ -67,11 +63,11 @@ class Selection(Batched):
 
     @property
     def akaike_weights(self) -> Float[Any, "*batch candidates"]:
-        """exp(−score / 2), scaled to sum to 1. A GCV score counts as n log(score), which is on the scale of AIC."""
+        """exp(−score / 2), scaled to sum to 1. A GCV or LOOCV score counts as n log(score), as on AIC's scale."""
         xp = namespace(self)
         usable = xp.isfinite(self.scores)
         scores = xp.where(usable, self.scores, 1)
-        if self.criterion == "gcv":
+        if self.criterion in ("gcv", "loocv"):
             scores = self.n[..., None].astype(scores.dtype) * xp.log(scores)
         least = xp.where(usable, scores, np.inf).min(-1, keepdims=True)
         odds = xp.where(usable, xp.exp(xp.where(usable, least - scores, 0) / 2), 0)
@@ -79,13 +75,13 @@ class Selection(Batched):
 
     def predict(self, x: Any, derivative: int = 0, *, wrt: Column = None) -> Float[Any, "*batch m"]:
         """Each dataset's winner at `x`. The arguments are those of `Fit.predict`."""
-        moved = variable_to_move([each.frames.model.basis for each in self._winners], derivative, wrt)
+        moved = read_request([each.frames.model.basis for each in self._winners], derivative, wrt)
         result = None
         for family, winners in enumerate(self._winners):
             won = (self._verdict.family == family) & (self.best >= 0)
             status = namespace(won).where(won, self.status, int(Status.OK))
             frame = self._frame(winners)
-            values = at_points(predict, frame, where_each(won, winners.coef, np.nan, 1), status, x, moved)
+            values = curve_at(frame, where_each(won, winners.coef, np.nan, 1), status, x, moved)
             xp = namespace(values, result)
             result = values if result is None else xp.where(xp.isnan(result), values, result)[()]
         return result
@@ -112,11 +108,7 @@ class Selection(Batched):
         )
         if capacities is not None:
             estimate = _without_padding(estimate, capacities[int(winners.best)])
-        traced = namespace(self) is not np
-        call = Call(self.shape, 1, float_type([estimate.coef], traced=traced), traced)
-        return Fit(
-            call.restore(call.map(Kernel(report), call.flatten(estimate), Data(()), cost=estimate.coef.shape[-1] ** 2))
-        )
+        return Fit(self._run(Kernel(report), estimate, estimate.coef.shape[-1] ** 2))
 
     def _only_family(self) -> int:
         if self.shape:
@@ -140,4 +132,4 @@ def _without_padding(estimate: Estimate, capacities: Sequence[int]) -> Estimate:
     row, diagonal = np.indices((model.size, model.bandwidth))
     inside = row + diagonal < model.size
     factor = frame.factor[real[row], real[np.where(inside, row + diagonal, row)] - real[row]] * inside
-    return Estimate(Frame(model, factor, frame.slack), estimate.coef[real], estimate.statistics)
+    return Estimate(frame._replace(model=model, factor=factor), estimate.coef[real], estimate.statistics)

@@ -97,7 +97,7 @@ def _constant_sums(design: Design, gram: Band, right: Array, weights: Array, y: 
         return gram[0, 0], right[0]
     if design.constant == "sum":
         return 2 * gram.sum((0, 1)) - gram[:, 0].sum(0), right.sum(0)
-    return weights.sum(1), (weights * y).sum(1)
+    return design.total_weight(weights), (weights * y).sum(1)
 
 
 def _settle(solution: Solution, design: Design, weights: Array, y: Array) -> Solution:

@@ -50,24 +50,24 @@ class Descent(Solver):
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
         closed = Cholesky().minimise(design, weights, y, fallback=True)
 
-        def one(columns: Array, weights: Array, y: Array, factor: Array) -> tuple[Array, Array, Progress]:
-            return self._descend(columns, design.constant, weights, y, factor[:, :, None])
+        def one(columns: Array, ones: Array, weights: Array, y: Array, factor: Array) -> tuple[Array, Array, Progress]:
+            return self._descend(columns, ones, design.constant, weights, y, factor[:, :, None])
 
-        coef, converged, progress = per_dataset(one, design.dense(), weights, y, closed.factor)
+        coef, converged, progress = per_dataset(one, design.dense(), design.ones(y), weights, y, closed.factor)
         squares = squares_of(design, weights, y, coef.T)
         return closed._replace(coef=coef, squares=squares, converged=converged, progress=progress)
 
     def _descend(
-        self, columns: Array, constant: str | None, weights: Array, y: Array, factor: Array
+        self, columns: Array, ones: Array, constant: str | None, weights: Array, y: Array, factor: Array
     ) -> tuple[Array, Array, Progress]:
         import optax
 
-        p, total = len(columns), weights.sum()
+        p, total = len(columns), (weights * ones).sum()
         level = divide((weights * y).sum(), total) if constant else jnp.zeros_like(total)
-        spread = jnp.sqrt((weights * (y - level) ** 2).sum())
-        target = divide(y - level, spread)
-        means = divide(matmul(columns, weights), total).at[0].set(0) * (constant == "first")
-        norms = jnp.sqrt((weights[None] * (columns - means[:, None]) ** 2).sum(1))
+        spread = jnp.sqrt((weights * (y - level * ones) ** 2).sum())
+        target = divide(y - level * ones, spread)
+        means = divide(matmul(columns, weights * ones), total).at[0].set(0) * (constant == "first")
+        norms = jnp.sqrt((weights[None] * (columns - means[:, None] * ones[None]) ** 2).sum(1))
         scales = jnp.where(factor[:, 0, 0] > 0, divide(1, norms), 0)
 
         def coef_of(theta: Array) -> Array:
@@ -108,9 +108,9 @@ class Descent(Solver):
             step,
             (theta, optimizer.init(theta), first, jnp.int32(0), losses, ~flat),
         )
-        ones = jnp.ones_like(theta) if constant == "sum" else jnp.zeros_like(theta).at[0].set(1)
+        unit = jnp.ones_like(theta) if constant == "sum" else jnp.zeros_like(theta).at[0].set(1)
         progress = Progress(steps, None if losses is None else losses * spread**2)
-        return spread * coef_of(theta) + level * ones, converged | flat, progress
+        return spread * coef_of(theta) + level * unit, converged | flat, progress
 
 
 def _exact_lbfgs(p: int) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
@@ -33,17 +34,26 @@ class QR(Solver):
         return Solution(coef.T, squares_of(design, weights, y, coef), jnp.moveaxis(factor, -1, 0), slack, done, done)
 
 
-def orthonormalise(design: Design, weights: Array) -> tuple[Float[Array, "batch p n"], Band, Float[Array, " batch"]]:
-    """Q and R with √W B = QR, where a dropped column of Q is 0, and the slack."""
-    dense, root = design.dense(), jnp.sqrt(weights)[:, None]
-    columns, total = dense * root, weights.sum(1)
+def orthonormalise(
+    design: Design, weights: Array, penalised: np.ndarray | None = None
+) -> tuple[Float[Array, "batch p n"], Band, Float[Array, " batch"]]:
+    """Q and R with √W B = QR, where a dropped column of Q is 0, and the slack.
+
+    Columns marked `penalised` go last, and are dropped only when nothing but rounding is left of them.
+    """
+    dense, root, live = design.dense(), jnp.sqrt(weights)[:, None], design.info.live
+    floor, share = rounding_floor(design, design.total_weight(weights)), _COLLINEAR[weights.dtype.name]
+    if penalised is not None:
+        order = np.argsort(penalised, kind="stable")
+        dense, live, floor = dense[:, order], live[:, order], floor[:, order]
+        share = np.where(penalised[order], 0, share).astype(weights.dtype)[None]
+    columns = dense * root
     norms = centred = _norm(columns)
     if design.constant == "first":
         constant = divide(columns[:, :1], norms[:, :1, None])
         means = (columns * constant).sum(2).at[:, 0].set(0)
         centred = _norm(columns - means[:, :, None] * constant)
-    floor = rounding_floor(design, total) + ROUNDING * eps(norms) * norms
-    least = jnp.where(design.info.live, jnp.maximum(_COLLINEAR[norms.dtype.name] * centred, floor), jnp.inf)
+    least = jnp.where(live, jnp.maximum(share * centred, floor + ROUNDING * eps(norms) * norms), jnp.inf)
     q, r = jax.vmap(_gram_schmidt, out_axes=(0, 2))(columns, least)
     factor = to_band(r, design.bandwidth)
     along_null = einsum("pkb,bpn->bkn", triangular.null_vectors(factor), jnp.where(root > 0, dense, 0))

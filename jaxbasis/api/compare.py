@@ -1,0 +1,56 @@
+"""`compare`."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxbasis.core.arrays import is_readable, namespace
+from jaxbasis.engine.uncertainty import reference_df
+from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.shapes import common_batch
+from jaxbasis.likelihood.status import is_usable
+from jaxbasis.likelihood.tails import f_tail
+from jaxbasis.results.comparison import Comparison
+from jaxbasis.results.fit import Fit
+
+
+def compare(smaller: Fit, larger: Fit) -> Comparison:
+    """The F test of whether `larger` fits each dataset better than chance would, as R's `anova` gives it.
+
+    Both must be fitted to the same rows, and `larger` must be able to give every curve that `smaller` can. With
+    penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and at least 1 more
+    for the larger model.
+    """
+    for name, fit in (("smaller", smaller), ("larger", larger)):
+        if not isinstance(fit, Fit):
+            raise TypeError(f"{name} must be a Fit, not a {type(fit).__name__}.")
+    common_batch([("smaller", smaller.shape), ("larger", larger.shape)])
+    xp, usable = namespace(smaller, larger), is_usable(smaller.status) & is_usable(larger.status)
+    fewer, more = _test_df(smaller), _test_df(larger)
+    df, residual_df = more - fewer, larger.n.astype(more.dtype) - more
+    if larger._model.basis.is_penalised or smaller._model.basis.is_penalised:
+        df, grows = xp.maximum(df, 1), larger.rank >= smaller.rank
+    else:
+        grows = df > 0
+    same_rows = smaller.n == larger.n
+    _refuse(usable, same_rows, "The two fits use different rows. Leave out of both the rows that either lacks.")
+    _refuse(usable, grows, "larger has no more columns than smaller. Pass the smaller model first.")
+    tested = usable & same_rows & grows & (residual_df > 0)
+    df, residual_df, n = (xp.where(tested, each, 1) for each in (df, residual_df, larger.n.astype(df.dtype)))
+    # The likelihoods hold the ratio of the two rss, and in them fits that are exact but for rounding tie.
+    gain = xp.where(tested, larger.loglik, 0) - xp.where(tested, smaller.loglik, 0)
+    statistic = xp.expm1(xp.maximum(2 * gain / n, 0)) * residual_df / df
+    found = statistic, df, residual_df, f_tail(statistic, df, residual_df)
+    return Comparison(*(xp.where(tested, each, np.nan)[()] for each in found))
+
+
+def _test_df(fit: Fit) -> Any:
+    if not fit._model.basis.is_penalised:
+        return fit.edf
+    return fit.edf + fit._run(Kernel(reference_df), fit._frame, 4 * len(fit.names) ** 2)
+
+
+def _refuse(usable: Any, holds: Any, message: str) -> None:
+    """What holds for no dataset is a mistake. What fails for only some is their own trouble."""
+    if is_readable(usable) and is_readable(holds) and usable.any() and not (usable & holds).any():
+        raise ValueError(message)

@@ -1,0 +1,98 @@
+"""Products with a penalty. Their coefficients form a table, with a row for each of (1, b) and a column for (1, a)."""
+
+import math
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbasis.bases.basis import Basis, Product, Variables
+from jaxbasis.bases.factor import Factor
+from jaxbasis.bases.pspline import PSpline
+from jaxbasis.bases.ridge import Ridge, Textbook
+from jaxbasis.core.arrays import namespace
+
+
+def penalised_product(a: Basis, b: Basis) -> Basis:
+    if not (a.is_penalised and b.is_penalised):
+        return Varying(tuple(s if s.is_penalised or isinstance(s, Factor) else Textbook((s,)) for s in (a, b)))
+    for side in (a, b):
+        if not isinstance(side, PSpline | Ridge | Tensor):
+            raise ValueError(
+                f"In a product of two penalised bases each must be a PSpline, a Ridge or such a product, not {side!r}. "
+                "For a surface per level, write (a * b) * Factor(...)."
+            )
+    return Tensor(tuple(side.uncentred() if isinstance(side, Ridge) else side for side in (a, b)))
+
+
+class _Spread(Product):
+    """A product in which a side's penalties are repeated along the other side."""
+
+    def _repeat(self, side: int, own: Any, across: np.ndarray) -> Any:
+        """A penalty for each row of `across`, which says how hard it bears on each of 1 and the other's columns."""
+        xp = namespace(own)
+        tables = across.T[:, None, :, None] * xp.pad(own, [(0, 0), (1, 0)]).T[None, :, None]
+        tables = tables.reshape(*tables.shape[:2], -1)
+        return self._from_table(xp.swapaxes(tables, 0, 1) if side else tables)[1:].T
+
+
+class Tensor(_Spread):
+    """Two penalised bases, each smoothed along its own variable with its own λ, as by mgcv's `te(np=FALSE)`."""
+
+    def _both(self, own: list[Any]) -> Any:
+        others = [np.full((1, part.size + 1), _squared_length(part)) for part in reversed(self.parts)]
+        return namespace(own).concatenate([self._repeat(side, own[side], others[side]) for side in (0, 1)])
+
+    @property
+    def penalised(self) -> np.ndarray:
+        return self._both([part.penalised for part in self.parts]) > 0
+
+    def penalty(self) -> Any:
+        return self._both([part.penalty() for part in self.parts]) * self.live()[None]
+
+    def uncentred(self) -> Self:
+        if any(isinstance(term, PSpline) for term in self.terms):
+            raise ValueError(f"{self!r} needs intercept=True: its penalties count the constant among its columns.")
+        return self
+
+
+def _squared_length(basis: Basis) -> int:
+    """Of the coefficients of B-splines that make up the constant, or any working column."""
+    return math.prod(term.n_basis for term in basis.terms if isinstance(term, PSpline))
+
+
+class Varying(_Spread):
+    """A penalised basis times one that is not: a smooth with its own λ for each level, or for 1 and each column."""
+
+    @property
+    def _side(self) -> int:
+        return int(self.parts[1].is_penalised)
+
+    @property
+    def _by_level(self) -> bool:
+        return isinstance(self.parts[1 - self._side], Factor)
+
+    def _each(self, own: Any) -> Any:
+        return self._repeat(self._side, own, np.eye(self.parts[1 - self._side].size + 1))
+
+    @property
+    def penalised(self) -> np.ndarray:
+        return self._each(self.parts[self._side].penalised) > 0
+
+    def penalty(self) -> Any:
+        return self._each(self.parts[self._side].penalty()) * self.live()[None]
+
+    def working_columns(self, x: Variables) -> Array:
+        columns = super().working_columns(x)
+        if not self._by_level:
+            return columns
+        # The first level gets a smooth of its own, where the textbook columns have one that all levels share.
+        table = jnp.swapaxes(self._to_table(jnp.pad(columns, [(1, 0), (0, 0)])), 0, self._side)
+        return self._from_table(jnp.swapaxes(table.at[0, 1:].add(-table[1:, 1:].sum(0)), 0, self._side))[1:]
+
+    def to_textbook(self, coef: Array) -> Array:
+        if self._by_level:
+            table = jnp.swapaxes(self._to_table(coef), 0, self._side)
+            coef = self._from_table(jnp.swapaxes(table.at[1:, 1:].add(-table[:1, 1:]), 0, self._side))
+        return super().to_textbook(coef)

@@ -1,0 +1,148 @@
+"""One penalty, and datasets that share x and weights and have no gaps: every factorisation is made once.
+
+One matrix product takes y to the coordinates of the bidiagonal form, where each λ costs O(p), and another takes the
+coefficients back.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import divide, einsum, eps, if_any, matmul, times_rows
+from jaxbasis.core.pytree import Data, choose, per_dataset, spread
+from jaxbasis.core.rules import with_derivative
+from jaxbasis.designs.choice import dense_design
+from jaxbasis.designs.design import to_square
+from jaxbasis.engine import units
+from jaxbasis.engine.estimate import Estimate, Frame, Reported, Smoothing, assess, factored, penalty_of
+from jaxbasis.engine.fit import fit_each
+from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.likelihood.gaussian import Squares, rounding_squares
+from jaxbasis.smoothing import one
+from jaxbasis.smoothing.ridge_form import Balance, balance_of, shapes_of
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.cholesky import factorise
+from jaxbasis.solvers.qr import orthonormalise
+from jaxbasis.solvers.solver import Solver, has_cancelled
+
+
+class SharedSmooth(NamedTuple):
+    """Like all that a kernel takes, its arrays start with an axis of datasets, here of length 1."""
+
+    frame: Frame
+    """With the Gram matrix in place of the factor."""
+    sample: Sample
+    live: Bool[Array, "1 p"]
+    columns: Float[Array, "1 p n"]
+    """Orthonormal under the weights, and those without a penalty first."""
+    to_working: Float[Array, "1 p p"]
+    to_textbook: Float[Array, "1 p p"]
+    matrix: one.Bidiagonal
+    balance: Balance
+    least: Float[Array, " 1"]
+    """The log λ from which the Gram matrix plus the penalty is well conditioned."""
+
+
+def prepare_smooth(model: Model, data: Data) -> SharedSmooth:
+    model, data = lax.stop_gradient((model, data))
+    sample = sample_of(data, model.basis.arity)
+    model = model.bound(digests_of(model.basis, data.x, sample.focus))
+    design, weights, penalised = dense_design(model, sample.x), sample.weights, model.penalised[0]
+    penalty, q = penalty_of(model, weights.dtype), int((~penalised).sum())
+    columns, factor, _ = orthonormalise(design, weights, penalised)
+    square, shapes = to_square(factor), shapes_of(penalty, penalised)
+    identity = jnp.eye(model.size - q, dtype=weights.dtype)[:, :, None]
+    matrix, left, right = one.bidiagonalise(square[q:, q:] / jnp.sqrt(shapes), identity, identity)
+    columns = columns.at[0, q:].set(matmul(left[:, :, 0], columns[0, q:]))
+
+    # The free columns' coefficients make up for the penalised ones'.
+    right = jnp.pad(right[:, :, 0] / jnp.sqrt(shapes[0]), [(0, 0), (q, 0)])
+    free = jnp.eye(q, model.size, dtype=weights.dtype) - matmul(square[:q, q:, 0], right)
+    free = matmul(triangular.inverse(factor)[:q, :q, 0], free)
+    to_working = jnp.concatenate([free, right])[np.argsort(np.argsort(penalised, kind="stable"))][None]
+    to_textbook = per_dataset(lambda model, each: jax.vmap(model.to_textbook, 1, 1)(each), model, to_working)
+
+    balance, gram = balance_of(square[q:, q:], shapes), design.gram(weights)
+    rho = jnp.concatenate([jnp.full_like(balance.least, -jnp.inf), one.grid_of(balance)]).T
+    tried = jnp.broadcast_to(gram, (*gram.shape[:2], rho.size)).at[:, 0].add(penalty[0].T * jnp.exp(rho))
+    growth = factorise(tried, 0 * tried[:, 0], 0 * tried[:, 0])[2][None]
+    # A live column that is zero at every row leaves nothing in the Gram matrix to mark it as kept.
+    usable = ((gram[:, 0].T > 0) == design.info.live).all(1) & ~sample.invalid_for(design)
+    safe = (growth < eps(growth) ** -0.5) & usable[:, None] & (factor[:q, 0] > 0).all()
+    least = jnp.where(jnp.cumsum(~safe[:, ::-1], 1)[:, ::-1] == 0, rho, jnp.nan)
+    frame = Frame(model, jnp.moveaxis(gram, -1, 0), jnp.zeros(1, weights.dtype))
+    columns, matrix = divide(columns, jnp.sqrt(weights)[:, None]), one.Bidiagonal(*(each.T for each in matrix))
+    return SharedSmooth(
+        frame, sample, design.info.live, columns, to_working, to_textbook, matrix, balance, jnp.nanmin(least, 1)
+    )
+
+
+def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> tuple[Reported, Array]:
+    """The fits at the λ that are given, or else at the best, and which are settled."""
+    shared, lam = parameters
+    model, weights, columns = shared.frame.model, shared.sample.weights, shared.columns[0]
+    scaled, unit = units.in_own_units(Data((), data.y, weights))
+    y, q = scaled.y, int((~model.penalised[0]).sum())
+    z, total = times_rows(y, columns * weights), (weights * y**2).sum(1)
+    quick = z.T, total - (z**2).sum(0)
+
+    def refined() -> tuple[Array, Array]:
+        residuals = y - einsum("pb,pn->bn", z, columns)
+        more = times_rows(residuals, columns * weights)
+        return (z + more).T, jnp.maximum((weights * residuals**2).sum(1) - (more**2).sum(0), 0)
+
+    rough = has_cancelled(quick[1], total, y.shape[1])
+    z, rest = if_any(rough, lambda: choose(rough, refined(), quick), lambda: quick)
+    z, floor = z.T, rounding_squares(total)
+    # With an intercept, the first of the columns is the constant.
+    null, size = rest + (z[1:] ** 2).sum(0), rest + floor + (z[q:] ** 2).sum(0)
+    matrix, n = one.Bidiagonal(*(each.T for each in shared.matrix)), shared.sample.n.astype(y.dtype)
+    path = one.Path(matrix, z[q:] / jnp.sqrt(size)[None], (rest + floor) / size, n, jnp.full_like(n, q))
+    if lam is None:
+        rho, _, converged, _ = one.search(path, shared.balance, str(model.criterion))
+        lam = jnp.exp(rho).T
+    else:
+        # Beyond these, λ is as good as 0 or infinite.
+        far = -2 * np.log(eps(y)).item()
+        rho, converged = jnp.clip(jnp.log(lam.T), shared.balance.least - far, shared.balance.most + far), True
+    outcome = one.outcome_at(path._replace(rest=rest / size), rho)
+    rotated = jnp.concatenate([z[:q], one.coef_at(path, rho) * jnp.sqrt(size)[None]])
+    coef, textbook = (
+        units.restore_coef(einsum("qb,pq->bp", rotated, each[0]), unit)
+        for each in (shared.to_working, shared.to_textbook)
+    )
+
+    owner = (model.membership() & model.penalised).any(1).astype(y.dtype)[None]
+    lost = (shared.live.sum(dtype=y.dtype) - outcome.edf.T) * owner
+    frame = shared.frame._replace(smoothing=Smoothing(lam, lost, jnp.ones(1, bool)))
+    squares = Squares(outcome.rss[0] * size, null, total)
+    found = assess(frame, shared.live, shared.sample, squares, jnp.zeros(1, bool), jnp.asarray(converged))
+    estimate = Estimate(frame, coef, units.restore_statistics(found, unit))
+    settled = jnp.isfinite(total) & (rho[0] >= shared.least)
+    return Reported(estimate, textbook, ~per_dataset(Model.textbook_live, model)), settled
+
+
+def smooth_shared_or_each(parameters: tuple[SharedSmooth, Model], data: Data, solver: Solver) -> Reported:
+    """For traced data, in which nobody can look for gaps beforehand. Derivatives are those of the general route."""
+    shared, model = parameters
+
+    @jax.jit
+    def each(model: Model, data: Data) -> Reported:
+        return fit_each(model, data, solver, True)[0]
+
+    fixed = lax.stop_gradient((model, data))
+    quick, settled = smooth_shared((shared, fixed[0].smoothing), fixed[1])
+    like = each.eval_shape(*fixed)
+
+    def completed() -> Any:
+        found = quick._replace(estimate=quick.estimate._replace(frame=factored(quick.estimate.frame)))
+        return jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), found, like)
+
+    found = if_any(~spread(settled, len(data.y)), lambda: each(*fixed), completed)
+    return with_derivative(lambda push, *_: push(each), found, model, data)

@@ -1,0 +1,1 @@
+"""λ: the criteria that choose it, the search for it, and the derivative of the choice."""

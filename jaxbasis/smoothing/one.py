@@ -1,0 +1,143 @@
+"""The search for a single λ, at a cost of O(m) for each value tried (Eldén, 1977).
+
+Reflections bring C / √d to a lower bidiagonal matrix L, once, and once for the whole batch if it shares C. The loss is
+then `rest` + λzᵀ(LLᵀ + λ)⁻¹z, from a recurrence in which nothing cancels.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxbasis.core.arrays import divide
+from jaxbasis.smoothing import newton
+from jaxbasis.smoothing.criteria import Outcome, score
+from jaxbasis.smoothing.ridge_form import Balance, RidgeForm
+
+_GRID = 64
+# A second dip in the grid is followed up if it comes this close to the deepest.
+_RIVAL = 1.0
+
+
+class Bidiagonal(NamedTuple):
+    diagonal: Float[Array, "m batch"]
+    below: Float[Array, "m batch"]
+
+
+class Path(NamedTuple):
+    """A ridge form in the coordinates of L."""
+
+    matrix: Bidiagonal
+    z: Float[Array, "m batch"]
+    rest: Float[Array, " batch"]
+    n: Float[Array, " batch"]
+    free: Float[Array, " batch"]
+
+
+def bidiagonalise(
+    matrix: Float[Array, "m m batch"], left: Float[Array, "m r batch"], right: Float[Array, "m m batch"] | None = None
+) -> tuple[Bidiagonal, Array, Any]:
+    """L = Uᵀ `matrix` V, with Uᵀ `left` and `right` V."""
+    index = jnp.arange(len(matrix))[:, None]
+
+    def reflector(vector: Array, j: Array) -> tuple[Array, Array]:
+        """The v for which I − vvᵀ clears the entries after j, and what entry j becomes."""
+        vector = jnp.where(index >= j, vector, 0)
+        lead, norm = jnp.where(index == j, vector, 0).sum(0), jnp.sqrt((vector**2).sum(0))
+        new = jnp.where(lead < 0, norm, -norm)
+        return divide(vector - jnp.where(index == j, new[None], 0), jnp.sqrt(norm * (norm + abs(lead)))[None]), new
+
+    def step(state: tuple[Array, Array, Any], j: Array) -> tuple[Any, Bidiagonal]:
+        matrix, left, right = state
+        v, diagonal = reflector(matrix[j], j)
+        matrix, right = jax.tree.map(lambda a: a - (a * v[None]).sum(1, keepdims=True) * v[None], (matrix, right))
+        u, below = reflector(matrix[:, j], j + 1)
+        matrix, left = (a - u[:, None] * (u[:, None] * a).sum(0, keepdims=True) for a in (matrix, left))
+        return (matrix, left, right), Bidiagonal(diagonal, below)
+
+    (_, left, right), bidiagonal = lax.scan(step, (matrix, left, right), index[:, 0])
+    return bidiagonal, left, right
+
+
+def path_of(form: RidgeForm) -> Path:
+    matrix, z, _ = bidiagonalise(form.root / jnp.sqrt(form.shapes), form.z[:, None])
+    return Path(matrix, z[:, 0], form.rest, form.n, form.free)
+
+
+def _eliminate(path: Path, lam: Float[Array, "values batch"]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """zᵀ(LLᵀ + λ)⁻¹z and log|LLᵀ / λ + 1|, and each row's multiplier and solution on the way."""
+
+    def step(state: tuple[Array, ...], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+        (excess, carried, quadratic, volume), (diagonal, below, z) = state, (each[None] for each in row)
+        pivot, left = diagonal**2 + excess, z - carried
+        multiplier, solved = diagonal * below / pivot, left / pivot
+        state = lam + below**2 * (excess / pivot), multiplier * left, quadratic + left * solved
+        return (*state, volume + jnp.log(pivot / lam)), (multiplier, solved)
+
+    lam = lam + 0 * path.matrix.diagonal[:1]
+    zeros = jnp.zeros(jnp.broadcast_shapes(lam.shape, path.z[:1].shape), lam.dtype)
+    (_, _, quadratic, volume), rows = lax.scan(step, (lam, zeros, zeros, 0 * lam), (*path.matrix, path.z))
+    return (quadratic, volume), rows
+
+
+def outcome_at(path: Path, rho: Float[Array, "values batch"]) -> Outcome:
+    (quadratic, volume), (falls, rises) = jax.jvp(
+        lambda rho: _eliminate(path, jnp.exp(rho))[0], (rho,), (jnp.ones_like(rho),)
+    )
+    lam, rest = jnp.exp(rho), path.rest[None]
+    return Outcome(rest + lam * quadratic, volume, rest - lam * falls, path.free[None] - rises)
+
+
+def coef_at(path: Path, rho: Float[Array, "1 batch"]) -> Float[Array, "m batch"]:
+    """Lᵀ(LLᵀ + λ)⁻¹z."""
+    multipliers, solved = (each[:, 0] for each in _eliminate(path, jnp.exp(rho))[1])
+
+    def step(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        multiplier, solved, diagonal, below = row
+        own = solved - multiplier * later
+        return own, diagonal * own + below * later
+
+    return lax.scan(step, jnp.zeros_like(solved[0]), (multipliers, solved, *path.matrix), reverse=True)[1]
+
+
+def grid_of(balance: Balance) -> Float[Array, "grid batch"]:
+    low, high = balance.bounds
+    return high - (high - low) * jnp.linspace(1, 0, _GRID, dtype=low.dtype)[:, None]
+
+
+def search(path: Path, balance: Balance, criterion: str) -> newton.Found:
+    """Every dip that a grid shows is measured by a parabola, and the deepest two are followed to their minima."""
+
+    def score_at(rho: Array) -> Array:
+        return score(criterion, outcome_at(path, rho), path.n[None], path.free[None])
+
+    def look(rho: Array, _: Any) -> newton.Look:
+        (value, gradient), (_, hessian) = _with_slope(_with_slope(score_at))(rho)
+        return newton.Look(value[0], gradient, hessian[None])
+
+    grid = grid_of(balance)
+    spacing, values = grid[1:2] - grid[:1], score_at(grid)
+    padded = jnp.pad(values, [(1, 1), (0, 0)], constant_values=jnp.inf)
+    before, after = padded[:-2], padded[2:]
+    tilt, bend = (after - before) / 2, before + after - 2 * values
+    curved = jnp.isfinite(bend) & (bend > 0)
+    shift = jnp.where(curved, -tilt / jnp.where(curved, bend, 1), 0)
+    depth = jnp.where((values <= before) & (values < after), values + jnp.where(curved, tilt * shift / 2, 0), jnp.inf)
+    deepest = depth.min(0, keepdims=True)
+    others = jnp.where(depth > deepest, depth, jnp.inf)
+    depths = jnp.stack([deepest, others.min(0, keepdims=True)])
+    starts = jnp.where(depth[None] == depths, (grid + shift * spacing)[None], -jnp.inf).max(1, keepdims=True)
+    starts = jnp.where(jnp.isfinite(depths), starts, grid[None, -1:])
+
+    def follow(which: Array) -> newton.Found:
+        skip = (which > 0) & ~(depths[1, 0] < deepest[0] + _RIVAL)
+        return newton.minimise(look, starts[which], balance.bounds, path.n, skip, longest=spacing)
+
+    return newton.best_of(follow, 2, starts[0])
+
+
+def _with_slope(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    return lambda rho: jax.jvp(function, (rho,), (jnp.ones_like(rho),))

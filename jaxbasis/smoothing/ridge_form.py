@@ -1,0 +1,112 @@
+"""A penalised fit, reduced to a small ridge regression by projecting out the columns that no penalty bears on.
+
+What is left is to minimise `rest` + ‖z − Cγ‖² + Σ sⱼγⱼ², where s = Σₖ λₖdₖ is positive. That costs the same for any n.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxbasis.core.arrays import divide, eps, if_any
+from jaxbasis.designs.design import Design, to_band, to_square
+from jaxbasis.likelihood.gaussian import rounding_squares
+from jaxbasis.solvers.cholesky import factorise
+from jaxbasis.solvers.qr import orthonormalise
+
+# Adding this many eps of its diagonal lets Cholesky factor a Gram matrix with empty knot intervals.
+_JITTER = {"float64": 1000, "float32": 0}
+# The Gram matrix serves if the rss is this many eps of y's squares, and if rounding errors grow by less than 1 / this.
+_MARGIN = {"float64": 1e8, "float32": 1e4}
+# How far log λ may go below and above the range in which it balances the data of some column.
+_BELOW, _ABOVE = {"float64": 25, "float32": 14}, 14
+
+
+class RidgeForm(NamedTuple):
+    """The batch is last, and of length 1 where it is shared."""
+
+    root: Float[Array, "m m batch"]
+    """C."""
+    z: Float[Array, "m batch"]
+    rest: Float[Array, " batch"]
+    n: Float[Array, " batch"]
+    free: Float[Array, " batch"]
+    """The rank of the columns that were projected out."""
+    shapes: Float[Array, "penalties m batch"]
+    """Each penalty's d."""
+
+
+class Balance(NamedTuple):
+    """For each penalty, the least, mean and greatest log λ at which it is as strong as the data of a column."""
+
+    least: Float[Array, "penalties batch"]
+    mean: Float[Array, "penalties batch"]
+    most: Float[Array, "penalties batch"]
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        return self.least - _BELOW[self.least.dtype.name], self.most + _ABOVE
+
+
+def balance_of(root: Array, shapes: Array) -> Balance:
+    strength = (root**2).sum(0)[None]
+    counts = (shapes > 0) & (strength > 0)
+    ratios = jnp.log(jnp.where(counts, strength, 1)) - jnp.log(jnp.where(counts, shapes, 1))
+    mean = divide(ratios.sum(1), counts.sum(1).astype(ratios.dtype))
+    ratios = jnp.where(counts, ratios, mean[:, None])
+    return Balance(ratios.min(1), mean, ratios.max(1))
+
+
+def shapes_of(penalty: Float[Array, "batch penalties p"], penalised: np.ndarray) -> Array:
+    """A dead column has no penalty, and here gets one, which changes nothing."""
+    shapes = jnp.moveaxis(penalty, 0, -1)[:, np.flatnonzero(penalised)]
+    return jnp.where(shapes.sum(0, keepdims=True) > 0, shapes, 1)
+
+
+def ridge_form(
+    design: Design, weights: Array, y: Array, n: Array, penalty: Array, penalised: np.ndarray, fallback: bool
+) -> tuple[RidgeForm, Bool[Array, " batch"]]:
+    """Also which datasets are settled. Without `fallback`, those for which the Gram matrix will not do are not."""
+    floor, ones = rounding_squares((weights * y**2).sum(1)), design.ones(y)
+    if design.constant:
+        y = y - divide((weights * ones * y).sum(1), design.total_weight(weights))[:, None] * ones
+    *quick, settled = _by_cholesky(design, weights, y, penalised)
+    found = quick
+
+    def careful() -> list[Array]:
+        return jax.tree.map(lambda a, b: jnp.where(settled, a, b), quick, _by_qr(design, weights, y, penalised))
+
+    if fallback:
+        found, settled = if_any(~settled, careful, lambda: quick), jnp.ones_like(settled)
+    factor, z, rest = found
+    q = int((~penalised).sum())
+    free = (factor[:q, 0] > 0).sum(0).astype(y.dtype)
+    form = RidgeForm(
+        to_square(factor)[q:, q:], z[q:], rest + floor, n.astype(y.dtype), free, shapes_of(penalty, penalised)
+    )
+    return form, settled
+
+
+def _by_cholesky(design: Design, weights: Array, y: Array, penalised: np.ndarray) -> list[Array]:
+    gram, right = design.normal(weights, weights * y)
+    order, q = np.argsort(penalised, kind="stable"), int((~penalised).sum())
+    if (order != np.arange(len(order))).any():
+        upper = to_square(gram)
+        gram = to_band(upper[np.minimum.outer(order, order), np.maximum.outer(order, order)], len(order))
+        right = right[order]
+    jitter, margin = _JITTER[y.dtype.name] * eps(y), _MARGIN[y.dtype.name] * eps(y)
+    factor, z, growth = factorise(gram.at[q:, 0].multiply(1 + jitter), right, jnp.zeros_like(right))
+    total = (weights * y**2).sum(1)
+    rest = total - (z**2).sum(0)
+    clear = (factor[:q, 0] ** 2 >= margin * gram[:q, 0]).all(0) & (growth < (jnp.inf if jitter else 1 / margin))
+    return [factor, z, rest, clear & (rest >= margin * total)]
+
+
+def _by_qr(design: Design, weights: Array, y: Array, penalised: np.ndarray) -> list[Array]:
+    q, factor, _ = orthonormalise(design, weights, penalised)
+    y = jnp.sqrt(weights) * y
+    z = (q * y[:, None]).sum(2)
+    return [factor, z.T, ((y - (q * z[:, :, None]).sum(1)) ** 2).sum(1)]

@@ -1,0 +1,99 @@
+"""Penalised least squares at a given λ or at the best one, and the derivative of that choice.
+
+No search is differentiated. At its end the score's gradient g in ρ = log λ is 0, so dρ = −H⁻¹ dg with ρ held fixed.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.core.arrays import divide, einsum, root
+from jaxbasis.core.pytree import datasets
+from jaxbasis.core.rules import Push, with_derivative, worth_keeping
+from jaxbasis.designs.design import Design
+from jaxbasis.designs.penalised import with_penalty
+from jaxbasis.likelihood.gaussian import rounding_squares
+from jaxbasis.smoothing import newton, one, several
+from jaxbasis.smoothing.criteria import Outcome, Standardised, slopes
+from jaxbasis.smoothing.ridge_form import balance_of, ridge_form
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.solve import solve
+from jaxbasis.solvers.solver import Solution, Solver, squares_of
+
+
+class Problem(NamedTuple):
+    design: Design
+    weights: Float[Array, "batch n"]
+    y: Float[Array, "batch n"]
+    n: Array
+    penalty: Float[Array, "batch penalties p"]
+
+
+def strength(lam: Float[Array, "batch penalties"], penalty: Array) -> Float[Array, "batch penalties p"]:
+    """Each λd. An infinite λ counts as one that no data can resist, and whose products still do not overflow."""
+    return jnp.minimum(lam, float(jnp.finfo(lam.dtype).max) ** 0.7)[:, :, None] * penalty
+
+
+def solve_at(
+    problem: Problem, lam: Array, solver: Solver, fallback: bool, keep: bool = False
+) -> tuple[Solution, Array]:
+    """The solution, whose factor is that of BᵀWB + S, and the degrees of freedom that each column loses to S."""
+    design, weights, y, _, penalty = problem
+    total = strength(lam, penalty).sum(1)
+    found = solve(*with_penalty(design, weights, y, total), solver, fallback, keep)
+    lost = total * (triangular.inverse(jnp.moveaxis(found.factor, 0, -1)) ** 2).sum(1).T
+    return found._replace(squares=squares_of(design, weights, y, found.coef.T)), lost
+
+
+def best_smoothing(
+    problem: Problem, penalised: np.ndarray, criterion: str, fallback: bool
+) -> tuple[Float[Array, "batch penalties"], Bool[Array, " batch"], Bool[Array, " batch"]]:
+    """λ, whether the search converged, and whether it is settled. `penalised` marks the columns that have a penalty."""
+    shape = (datasets(problem), problem.y.shape[1])
+    problem = problem._replace(weights=jnp.broadcast_to(problem.weights, shape), y=jnp.broadcast_to(problem.y, shape))
+    form, settled = ridge_form(*lax.stop_gradient(problem), penalised, fallback)
+    # The scores then stay near 0 whatever the units of y, and keep their digits.
+    size = form.rest + (form.z**2).sum(0)
+    form = form._replace(z=form.z / jnp.sqrt(size)[None], rest=form.rest / size)
+    balance = balance_of(form.root, form.shapes)
+    if len(form.shapes) == 1:
+        found = one.search(one.path_of(form), balance, criterion)
+    else:
+        found = several.search(form, balance, criterion)
+    rho, inside = worth_keeping((found.rho, (found.rho > balance.bounds[0]) & (found.rho < balance.bounds[1])))
+
+    def rule(push: Push, rho: Array, inside: Array, problem: Problem) -> Array:
+        hessian = _slopes(problem, rho, penalised, criterion)[1]
+        moved = push(lambda _, problem: _slopes(problem, rho, penalised, criterion)[0])
+        return -newton.solve_definite(hessian, moved, inside & jnp.isfinite(hessian).all((0, 1))[None])
+
+    return jnp.exp(with_derivative(rule, rho, inside, problem)).T, found.done, settled
+
+
+def standardised(solution: Solution, lam: Array, penalty: Array, penalised: np.ndarray) -> Standardised:
+    columns = np.flatnonzero(penalised)
+    parts = jnp.moveaxis(strength(lam, penalty), 0, -1)[:, columns]
+    total = parts.sum(0)
+    half = root(total)[:, None] * triangular.inverse(jnp.moveaxis(solution.factor, 0, -1))[columns]
+    return Standardised(
+        root(total) * solution.coef.T[columns], einsum("ikb,jkb->ijb", half, half), divide(parts, total[None])
+    )
+
+
+def _slopes(problem: Problem, rho: Array, penalised: np.ndarray, criterion: str) -> Any:
+    """The same as the search's, but as a differentiable function of the data."""
+    lam = jnp.exp(rho).T
+    solution, lost = solve_at(problem, lam, Cholesky(), fallback=True)
+    fit, kept = (
+        standardised(solution, lam, problem.penalty, penalised),
+        (solution.factor[:, :, 0] > 0).astype(rho.dtype),
+    )
+    # Only ratios to the rss matter, so it is taken as the unit.
+    rss = solution.squares.rss + rounding_squares(solution.squares.total)
+    fit, unit = fit._replace(coef=fit.coef / jnp.sqrt(rss)[None]), jnp.ones_like(rss)
+    outcome = Outcome(1 + (fit.coef**2).sum(0), unit, unit, (kept - lost).sum(1))
+    return slopes(criterion, outcome, fit, problem.n.astype(rho.dtype), kept[:, np.flatnonzero(~penalised)].sum(1))
