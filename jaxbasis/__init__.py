@@ -1,5 +1,8 @@
 """Regression by basis expansion, y = Bω + ε, for a batch of datasets at once, on JAX."""
 
+import importlib
+from typing import Any
+
 from jaxbasis.api.checks import FitWarning
 from jaxbasis.api.collinearity import collinearity, drop_collinear
 from jaxbasis.api.compare import compare
@@ -29,6 +32,14 @@ from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.qr import QR
+
+
+def __getattr__(name: str) -> Any:
+    """The optional edges are imported only on use."""
+    if name in ("plot", "sklearn", "tables", "xarray"):
+        return importlib.import_module(f"jaxbasis.{name}")
+    raise AttributeError(f"module 'jaxbasis' has no attribute {name!r}")
+
 
 __all__ = [
     "QR",

@@ -46,6 +46,10 @@ CALLS = {
     "cross_check": lambda y: jb.cross_check(jb.BSpline(df=6), X, y[0]),
     "optimize_basis": lambda y: jb.optimize_basis(jb.BSpline(df=5), X, y),
     "fit_stream": stream_kernels,
+    "one penalty": lambda y: jb.fit(jb.PSpline(n_basis=6), X, y).interval(X, derivative=1),
+    "own penalties": jax.grad(lambda y: jb.fit(jb.PSpline(n_basis=6), OWN_X, y, smoothing="gcv").coef_se.sum()),
+    "two penalties": lambda y: jb.fit(jb.PSpline(n_basis=6) + jb.Ridge(jb.RBF(centers=2)), X, y).predict_se(X, term=0),
+    "loocv": lambda y: jb.select([jb.Linear(), jb.PSpline(n_basis=6)], X, y, criterion="loocv"),
     "grad": jax.grad(lambda y: jb.fit(jb.BSpline(knots=y[0, :2]), X, y).coef.sum()),
     "vmap of grad": jax.vmap(jax.grad(lambda y: jb.fit(jb.NaturalSpline(knots=y[:2]), X, y).aic)),
 }

@@ -186,3 +186,19 @@ def test_very_large_batch():
     fit = jb.fit(jb.BSpline(knots=[5.0]), x, y)
     for i in (0, 150_000, -1):
         close(fit.coef[i], jb.fit(jb.BSpline(knots=[5.0]), x[i], y[i]).coef)
+
+
+@pytest.mark.parametrize("criterion", ["reml", slowly("gcv")])
+def test_the_choice_of_lambda_does_not_depend_on_units(criterion):
+    x, y = curves(count=1)
+    plain, scaled = (jb.fit(jb.PSpline(), x * unit, y[0] / unit, smoothing=criterion) for unit in (1, 1e6))
+    assert 3 < plain.edf < 19
+    close(scaled.edf, plain.edf, 1e-8)
+
+
+@pytest.mark.parametrize("lam", [1e16, np.inf])
+def test_a_huge_lambda_gives_the_line(lam):
+    x = np.linspace(0, 1, 40)
+    fit = jb.fit(jb.PSpline(), x, np.exp(x), smoothing=lam)
+    close(fit.predict(x), 0.87568 + 1.69242 * x, 1e-5)
+    close(fit.edf, 2)

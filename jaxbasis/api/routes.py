@@ -4,6 +4,7 @@ On the host each kernel hands the datasets that it cannot settle to a more caref
 A traced call cannot wait to see, so its kernel holds the careful ones behind conditions.
 """
 
+import jax
 import numpy as np
 
 from jaxbasis.api.tall import fit_tall, is_tall
@@ -13,7 +14,7 @@ from jaxbasis.designs.choice import cost_of
 from jaxbasis.engine import projection
 from jaxbasis.engine.estimate import Reported
 from jaxbasis.engine.fit import fit_each
-from jaxbasis.engine.select import Winners, select_each
+from jaxbasis.engine.select import Winners, select_each, sole_winner
 from jaxbasis.engine.shared_smooth import prepare_smooth, smooth_shared, smooth_shared_or_each
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
@@ -31,7 +32,7 @@ _SMALL_SELECTION = 2**16
 
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
     cost, room = cost_of(model, data.x) if solver.closed_form else 2 * model.size, _room_to_smooth(call, model)
-    shares = _can_share(call, model, data, solver, 1) and len(model.basis.penalised) <= 1
+    shares = _can_share(call, model, data, solver, 1)
     if not shares and is_tall(call, model, solver):
         return fit_tall(call, model, data, solver)
     if shares and model.basis.is_penalised:
@@ -63,7 +64,11 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
         small = call.count * call.length <= _SMALL_SELECTION
         return Kernel(select_each, (count, criterion, solver, fallback or small))
 
-    if not models.basis.is_penalised and _can_share(call, models, data, solver, count):
+    shares = _can_share(call, models, data, solver, count)
+    if shares and models.basis.is_penalised and count == 1 and criterion != "loocv":
+        only = jax.tree.map(lambda leaf: leaf[:][:, 0], models)
+        return sole_winner(run_fit(call, only, data, solver).estimate, criterion)
+    if shares and not models.basis.is_penalised:
         slots = np.where(real, np.cumsum(real).reshape(real.shape) - 1, real.sum())
         layout = [index.astype(np.int32)[None] for index in (np.flatnonzero(real), slots)]
         shared = call.map(Kernel(projection.prepare_candidates), (models, *layout), data._replace(y=None), cost=1)
@@ -95,7 +100,7 @@ def _at_once(call: Call, solver: Solver) -> bool:
 def _can_share(call: Call, model: Model, data: Data, solver: Solver, candidates: int) -> bool:
     if not solver.closed_form or data.y.shape[0] < _MANY_DATASETS or datasets((model.basis, data.x, data.weights)) > 1:
         return False
-    if candidates * model.size * call.length > _MOST_SHARED:
+    if candidates * model.size * call.length > _MOST_SHARED or len(model.basis.penalised) > 1:
         return False
     if call.traced:
         return True

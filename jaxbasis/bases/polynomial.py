@@ -21,7 +21,7 @@ class Polynomial(Term):
 
     Args:
         col: the variable to read.
-        degree: the highest power, at least 1.
+        degree: the highest power. With 0 the fit is the constant alone, on the rows that have x.
     """
 
     degree: int = eqx.field(static=True)
@@ -35,7 +35,7 @@ class Polynomial(Term):
 
     def __init__(self, col: Column = None, *, degree: int) -> None:
         self.cols = arguments.one_column("Polynomial", col)
-        self.degree = arguments.count("degree", degree, 1)
+        self.degree = arguments.count("degree", degree, 0)
         self.origin = self.used = self.middle = self.radius = None
 
     @property
@@ -89,11 +89,11 @@ class Polynomial(Term):
 
 
 def powers(x: Float[Array, ""], degree: int) -> Float[Array, " degree"]:
-    return jnp.stack([x**power for power in range(1, degree + 1)])
+    return jnp.stack([x**power for power in range(degree + 1)])[1:]
 
 
 def power_names(label: str, degree: int) -> tuple[str, ...]:
-    return (label, *(f"{label}^{power}" for power in range(2, degree + 1)))
+    return (label, *(f"{label}^{power}" for power in range(2, degree + 1)))[:degree]
 
 
 def expand(coef: Float[Array, " p"], center: Array, scale: Array) -> Float[Array, " p"]:

@@ -17,7 +17,7 @@ from jaxbasis.bases.model import Model
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ranges import with_tails
 from jaxbasis.bases.spline import Spline
-from jaxbasis.core.arrays import einsum, matmul
+from jaxbasis.core.arrays import einsum, if_any, matmul
 from jaxbasis.designs.bernstein import binomials, lanes, locate, sum_by_bin
 
 
@@ -60,21 +60,32 @@ def additive_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) ->
     broken = ~(jnp.isfinite(values).all(1) & model.valid())
     values, rest = jnp.where(broken[:, None], 0, values), np.concatenate([*positions, [start]])
 
+    order = np.argsort(np.concatenate([*(part.positions for part in splines), rest]))
+
+    def gram(tails: bool) -> Array:
+        return _gram([part._replace(natural=part.natural and tails) for part in splines], values, weights)
+
+    # Tails cost as much as all the rest. The condition also makes XLA store each u, and not work it out for every use.
+    outside = [((part.u < 0) | (part.u > 1)) & (weights > 0) for part in splines if part.natural]
+    whole = if_any(jnp.stack(outside), lambda: gram(True), lambda: gram(False)) if outside else gram(False)
+    return whole[order][:, order], broken
+
+
+def _gram(splines: Sequence[_Part], values: Float[Array, "n rest"], weights: Array) -> Array:
+    """Of the splines' columns in turn, and then of `values`."""
     blocks = [[jnp.zeros(())] * (len(splines) + 1) for _ in range(len(splines) + 1)]
     blocks[-1][-1] = matmul(values.T * weights[None], values)
     for i, a in enumerate(splines):
         pieces = len(a.to_columns)
         blocks[i][i] = einsum("kam,kab,kbq->mq", a.to_columns, _table(a.piece, pieces, a, a, weights), a.to_columns)
         products = (values * weights[:, None])[:, :, None] * a.monomials(np.arange(a.order))[:, None]
-        table = sum_by_bin(a.piece[None], pieces, products.reshape(1, len(y), -1)).reshape(pieces, -1, a.order)
+        table = sum_by_bin(a.piece[None], pieces, products.reshape(1, len(values), -1)).reshape(pieces, -1, a.order)
         blocks[i][-1] = einsum("kam,kra->mr", a.to_columns, table)
         for j, b in list(enumerate(splines))[i + 1 :]:
             table = _table(a.piece * len(b.to_columns) + b.piece, pieces * len(b.to_columns), a, b, weights)
             table = einsum("kam,klab->mlb", a.to_columns, table.reshape(pieces, -1, a.order, b.order))
             blocks[i][j] = einsum("mlb,lbq->mq", table, b.to_columns)
-    whole = jnp.block([[row[j] if j >= i else blocks[j][i].T for j in range(len(row))] for i, row in enumerate(blocks)])
-    order = np.argsort(np.concatenate([*(part.positions for part in splines), rest]))
-    return whole[order][:, order], broken
+    return jnp.block([[row[j] if j >= i else blocks[j][i].T for j in range(len(row))] for i, row in enumerate(blocks)])
 
 
 def _table(bins: Array, count: int, a: _Part, b: _Part, weights: Array) -> Float[Array, "count a b"]:

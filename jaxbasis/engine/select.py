@@ -44,6 +44,12 @@ class Winners(NamedTuple):
         )
 
 
+def sole_winner(found: Estimate, criterion: str) -> Winners:
+    scores = getattr(found.statistics, criterion)
+    best, frames = namespace(scores).zeros(len(scores), "int32"), jax.tree.map(lambda leaf: leaf[:, None], found.frame)
+    return Winners(scores[:, None], best, frames, found.coef, found.statistics)
+
+
 def candidate(models: Model, index: Any) -> Model:
     """One of stacked candidates, whose arrays start `(batch, candidates)`. Either axis may be shared."""
     return jax.tree.map(lambda leaf: leaf[:, 0 if leaf.shape[1] == 1 else index], models)

@@ -51,8 +51,8 @@ def _t_critical(tail: Array, df: Array) -> Array:
 def _log_f_tail(statistic: Array, df: Array, residual_df: Array) -> Array:
     """The incomplete beta function, by its continued fraction (DLMF 8.17.22) on whichever side converges."""
     a, b = jnp.minimum(residual_df, _MOST_DF[statistic.dtype.name]) / 2, df / 2
-    odds = jnp.clip(statistic * b / a, jnp.finfo(a.dtype).tiny ** 0.25, jnp.finfo(a.dtype).max ** 0.25)
-    front = b * jnp.log(odds) - (a + b) * jnp.log1p(odds) - special.betaln(a, b)
+    odds = jnp.clip(statistic * b / a, jnp.finfo(a.dtype).tiny ** 0.25, jnp.finfo(a.dtype).max ** 0.9)
+    front = b * jnp.log(odds) - (a + b) * jnp.log1p(odds) - _log_beta(a, b)
     direct = odds * (a + 1) > b + 1
     a, b, x = jnp.where(direct, a, b), jnp.where(direct, b, a), jnp.where(direct, 1, odds) / (1 + odds)
 
@@ -62,3 +62,15 @@ def _log_f_tail(statistic: Array, df: Array, residual_df: Array) -> Array:
 
     side = front - jnp.log(a * lax.scan(step, jnp.ones_like(x), jnp.arange(_TERMS, dtype=x.dtype), reverse=True)[0])
     return jnp.where(direct, side, jnp.log1p(-jnp.exp(jnp.where(direct, -1, side))))
+
+
+def _log_beta(a: Array, b: Array) -> Array:
+    """JAX's `betaln` has seven digits. For a large a, Stirling's series gives log Γ(a + b) − log Γ(a) in full."""
+    far = (a - 0.5) * jnp.log1p(b / a) + b * jnp.log(a + b) - b + stirling_rest(a + b) - stirling_rest(a)
+    return special.gammaln(b) - jnp.where(a > 20, far, special.gammaln(a + b) - special.gammaln(a))
+
+
+def stirling_rest(x: Array) -> Array:
+    """log Γ(x) − (x − ½) log x + x − ½ log 2π, to 1e-15 from x = 20 on."""
+    y = x**-2
+    return (1 / 12 - y * (1 / 360 - y * (1 / 1260 - y / 1680))) / x

@@ -97,7 +97,8 @@ def solve_definite(hessian: Array, values: Rho, moving: Bool[Array, "penalties b
     """H⁻¹v for those that are `moving`, by Gauss–Jordan. Taking each pivot's size makes any H positive definite."""
     count = len(values)
     inside = moving[:, None] & moving[None]
-    system = jnp.concatenate([jnp.where(inside, hessian, 0), jnp.where(moving, values, 0)[:, None]], axis=1)
+    identity = jnp.eye(count, dtype=values.dtype)[:, :, None]
+    system = jnp.concatenate([jnp.where(inside, hessian, 0), jnp.where(inside, identity, 0)], axis=1)
 
     def eliminate(system: Array, j: Any) -> tuple[Array, None]:
         row = system[j] / (abs(system[j, j]) + 100 * eps(system))[None]
@@ -105,4 +106,5 @@ def solve_definite(hessian: Array, values: Rho, moving: Bool[Array, "penalties b
             (jnp.arange(count) == j)[:, None, None], row[None], system - system[:, j, None] * row[None]
         ), None
 
-    return (eliminate(system, 0) if count == 1 else lax.scan(eliminate, system, jnp.arange(count)))[0][:, -1]
+    system, _ = eliminate(system, 0) if count == 1 else lax.scan(eliminate, system, jnp.arange(count))
+    return (system[:, count:] * jnp.where(moving, values, 0)[None]).sum(1)
