@@ -31,7 +31,10 @@ class Options(NamedTuple):
                 )
             lam = with_axes(namespace(lam).broadcast_to(lam, (*lam.shape[:-1], count)), batch_axes + 1)
             lam = lam[..., None, :] if stacked else lam
-        return Model._of(basis=basis, intercept=self.intercept, tuning=None, smoothing=lam, criterion=criterion)
+        model = Model._of(basis=basis, intercept=self.intercept, tuning=None, smoothing=lam, criterion=criterion)
+        if not self.intercept and not model.size:
+            raise ValueError(f"{basis!r} has no columns, so without an intercept there is nothing to fit.")
+        return model
 
 
 def read_options(bases: Sequence[Basis], intercept: Any, smoothing: Any) -> Options:

@@ -102,7 +102,7 @@ def test_custom_that_is_not_finite_spoils_only_datasets_that_use_the_row():
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda: jb.Polynomial(degree=0), ValueError, "degree must be at least 1"),
+        (lambda: jb.Polynomial(degree=-1), ValueError, "degree must be at least 0"),
         (lambda: jb.Linear([]), ValueError, "no columns"),
         (lambda: jb.Fourier(harmonics=1, period=0), ValueError, "period must be positive"),
         (lambda: jb.Fourier(harmonics=1, period=np.timedelta64(1, "Y")), ValueError, "Give it in days"),
