@@ -29,6 +29,7 @@ from jaxbasis.results.comparison import Comparison
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
+from jaxbasis.saving import load
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.qr import QR
@@ -70,6 +71,7 @@ __all__ = [
     "drop_collinear",
     "fit",
     "fit_stream",
+    "load",
     "optimize_basis",
     "select",
 ]

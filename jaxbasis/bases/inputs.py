@@ -11,6 +11,7 @@ from jaxbasis.core.pytree import Data
 from jaxbasis.host import precision, shapes
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.labels import check_labels, has_labels
 from jaxbasis.host.values import as_numbers, is_sparse, pick
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ def prepare(
     Any λ in `smoothing`, which has penalties on its last axis, have a say in the batch shape and the kind of call.
     """
     bases, terms, variables = _read(bases, x)
+    if has_labels(y) or has_labels(weights):
+        columns = {term.describe(col): pick(x, col) for term in terms for col in term.cols}
+        check_labels(columns, {"y": y, "weights": weights})
     named = _named(terms, variables)
     response = [
         (name, read_response(name, value)) for name, value in (("y", y), ("weights", weights)) if value is not None

@@ -1,5 +1,6 @@
 """What `Fit` and `Selection` have in common: a batch shape, indexing, and statistics per dataset."""
 
+import os
 from abc import abstractmethod
 from typing import Any, Self
 
@@ -90,6 +91,12 @@ class Batched(Module):
     def aic(self) -> Float[Any, "*batch"]:
         """−2 loglik + 2k, where k = edf + 1 counts σ² too, as in R."""
         return self._each(self._statistics.aic)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one `.npz` file, which `load` reads. Whatever was at `path` stays until all of it is written."""
+        from jaxbasis.saving import save
+
+        save(self, path)
 
     def _outcome(self) -> str:
         """How the fits turned out, in a few words however many there are."""

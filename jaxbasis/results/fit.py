@@ -22,6 +22,7 @@ from jaxbasis.likelihood.tails import t_critical
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.prediction import curve_at, is_full_rank, read_request, times_each, unit_errors_at, where_each
 from jaxbasis.results.summary import Summary, summarise
+from jaxbasis.results.to_scipy import as_scipy_spline
 
 
 class Fit(Batched):
@@ -262,6 +263,14 @@ class Fit(Batched):
     def summary(self) -> Summary:
         """Coefficients, terms and criteria as text, much as R prints them. For a batch, a few lines on them all."""
         return summarise(jax.device_get(self))
+
+    def to_scipy(self) -> Any:
+        """The curve as a `scipy.interpolate.BSpline`, for splines and polynomials of one variable, or a sum of them.
+
+        It is the same outside the boundary too, but has some value where `predict` has NaN. A batch must share its
+        knots. Dates are in days since 1970.
+        """
+        return as_scipy_spline(jax.device_get(self._reported.estimate))
 
     def __repr__(self) -> str:
         return f"Fit({self._model.basis!r}, {self._outcome()})"

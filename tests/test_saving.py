@@ -1,0 +1,123 @@
+import datetime
+import io
+import zipfile
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbasis as jb
+from tests.oracles import close, curves, slow
+
+X, Y = curves()
+
+
+def waves(x, params):
+    return jnp.sin(params["rate"] * x)
+
+
+def same(a, b):
+    assert jax.tree.structure(a) == jax.tree.structure(b)
+    for left, right in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
+        assert type(left) is type(right) and left.dtype == right.dtype
+        np.testing.assert_array_equal(left, right, strict=True)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "fit"
+    fit = jb.fit(jb.BSpline(df=6), X + 1e9, Y)
+    fit.save(path)
+    return fit, path
+
+
+def test_a_loaded_fit_predicts_the_same_bits(saved):
+    fit, path = saved
+    same(jb.load(path), fit)
+    same(jb.load(path).predict(X + 1e9), fit.predict(X + 1e9))
+    assert [each.name for each in path.parent.iterdir()] == ["fit"]
+
+
+@slow
+def test_selections_jax_arrays_levels_and_custom_terms_survive(tmp_path):
+    table = {"x": X, "day": np.resize([datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)], 60)}
+    candidates = [jb.Custom("x", fn=waves, params={"rate": np.array([0.7])}) + jb.Factor("day"), jb.Linear("x")]
+    chosen = jb.select(candidates, table, jnp.asarray(Y[:2]))
+    chosen.save(tmp_path / "a.npz")
+    with pytest.raises(ValueError, match="Pass functions=.*waves"):
+        jb.load(tmp_path / "a.npz")
+    loaded = jb.load(tmp_path / "a.npz", {"waves": waves})
+    same(loaded, chosen)
+    same(loaded.predict(table), chosen.predict(table))
+
+
+def test_any_damage_is_harmless_or_a_clear_error(saved, tmp_path):
+    fit, path = saved
+    whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for place in rng.integers(0, len(whole), 200):
+        for damaged in (whole[:place], whole[:place] + rng.bytes(1) + whole[place + 1 :]):
+            (tmp_path / "bad").write_bytes(damaged)
+            try:
+                same(jb.load(tmp_path / "bad"), fit)
+            except ValueError as error:
+                assert "is damaged" in str(error)
+                refused += 1
+    assert refused > 300
+
+
+def test_a_newer_edited_or_boastful_file_is_refused(saved, tmp_path):
+    with np.load(saved[1]) as file:
+        entries = dict(file)
+    for change, message in [({"format_version": 99}, "newer"), ({"array_3": entries["array_3"] + 1}, "changed")]:
+        np.savez(tmp_path / "bad.npz", **entries | change)
+        with pytest.raises(ValueError, match=message):
+            jb.load(tmp_path / "bad.npz")
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**12,)})
+    with zipfile.ZipFile(tmp_path / "bad.npz", "w") as archive:
+        archive.writestr("format_version.npy", header.getvalue())
+    with pytest.raises(ValueError, match="more than it holds"):
+        jb.load(tmp_path / "bad.npz")
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    def half(file, **_):
+        file.write(b"PK")
+        raise OSError("No space left")
+
+    fit, path = saved
+    monkeypatch.setattr(np, "savez", half)
+    with pytest.raises(OSError, match="No space"):
+        fit[0].save(path)
+    assert jb.load(path).shape == fit.shape and len(list(path.parent.iterdir())) == 1
+
+
+@slow
+@pytest.mark.parametrize(
+    "basis",
+    [
+        jb.BSpline(knots=[3, 5, 5, np.nan], degree=2),
+        jb.NaturalSpline(df=4),
+        jb.PSpline(n_basis=7, periodic=True),
+        jb.Linear(),
+        jb.Polynomial(degree=4) + jb.Ridge(jb.TruncatedPower(knots=[4], degree=1)) + jb.PSpline(n_basis=6),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")
+def test_scipy_gets_the_same_curve(basis):
+    fit, x = jb.fit(basis, X, Y), np.linspace(-15, 25, 81)
+    close(fit.to_scipy()(x), fit.predict(x), 1e-8)
+    close(fit[1].to_scipy()(x), fit.predict(x)[1], 1e-8)
+
+
+def test_scipy_gets_a_curve_far_from_zero(saved):
+    close(saved[0].to_scipy()(X + 1e9), saved[0].predict(X + 1e9), 1e-6)
+
+
+@slow
+def test_what_scipy_cannot_hold_raises():
+    with pytest.raises(ValueError, match="no form"):
+        jb.fit(jb.Fourier(harmonics=1, period=3), X, Y).to_scipy()
+    with pytest.raises(ValueError, match="Pick one"):
+        jb.fit(jb.BSpline(df=6), *curves(own_x=True)).to_scipy()
