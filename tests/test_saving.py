@@ -45,7 +45,7 @@ def test_selections_jax_arrays_levels_and_custom_terms_survive(tmp_path):
     candidates = [jb.Custom("x", fn=waves, params={"rate": np.array([0.7])}) + jb.Factor("day"), jb.Linear("x")]
     chosen = jb.select(candidates, table, jnp.asarray(Y[:2]))
     chosen.save(tmp_path / "a.npz")
-    with pytest.raises(ValueError, match="Pass functions=.*waves"):
+    with pytest.raises(ValueError, match=r"Pass functions=.*waves"):
         jb.load(tmp_path / "a.npz")
     loaded = jb.load(tmp_path / "a.npz", {"waves": waves})
     same(loaded, chosen)

@@ -29,7 +29,7 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     fewer, more = _test_df(smaller), _test_df(larger)
     df, residual_df = more - fewer, larger.n.astype(more.dtype) - more
     if larger._model.basis.is_penalised or smaller._model.basis.is_penalised:
-        df, grows = xp.maximum(df, 1), larger.rank >= smaller.rank
+        df, grows = xp.maximum(df, 1), (larger.rank > smaller.rank) | ((larger.rank == smaller.rank) & (df > 0))
     else:
         grows = df > 0
     same_rows = smaller.n == larger.n

@@ -70,3 +70,8 @@ def spread(tree: Tree, count: int) -> Tree:
 def choose(mask: Any, where_true: Tree, where_false: Tree) -> Tree:
     """`jnp.where` over the datasets of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), where_true, where_false)
+
+
+def choose_last(mask: Any, where_true: Tree, where_false: Tree) -> Tree:
+    """The same for arrays that have their datasets on the last axis."""
+    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(*[1] * (a.ndim - 1), -1), a, b), where_true, where_false)

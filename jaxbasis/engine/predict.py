@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
@@ -106,6 +107,10 @@ def _determined(frame: Frame, x: Sequence[Array], curve: Curve) -> Bool[Array, "
     def look() -> Array:
         columns, _ = _derivative(lambda x: _rows(frame, curve.summand, x), curve)(x)
         null = triangular.null_vectors(jnp.moveaxis(frame.factor, 0, -1))
+        if curve.summand is not None:
+            # What two terms could both do goes to the earlier, as in R. Only a gap in a term's own data is unknown.
+            others = np.delete(frame.model.membership(), curve.summand, 0).sum(0)[:, None, None] > 0
+            null = jnp.where((others & (abs(null) > eps(null) ** 0.5)).any(0, keepdims=True), 0, null)
         part = abs(einsum("bpk,bpn->bkn", jnp.moveaxis(null, -1, 0), columns)).max(1)
         size, slack = jnp.sqrt((columns**2).sum(1)), frame.slack[:, None]
         # The slack is in the units of the rows, which a derivative changes.

@@ -23,9 +23,9 @@ from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame, Reported, Smoothing, assess, factored, penalty_of
 from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.sample import Sample, sample_of
-from jaxbasis.likelihood.gaussian import Squares, rounding_squares
+from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.smoothing import one
-from jaxbasis.smoothing.ridge_form import Balance, balance_of, shapes_of
+from jaxbasis.smoothing.ridge_form import Balance, balance_of, floored, shapes_of
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import factorise
 from jaxbasis.solvers.qr import orthonormalise
@@ -99,11 +99,11 @@ def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> 
 
     rough = has_cancelled(quick[1], total, y.shape[1])
     z, rest = if_any(rough, lambda: choose(rough, refined(), quick), lambda: quick)
-    z, floor = z.T, rounding_squares(total)
+    z, noise = z.T, floored(rest, z.T[q:], total)
     # With an intercept, the first of the columns is the constant.
-    null, size = rest + (z[1:] ** 2).sum(0), rest + floor + (z[q:] ** 2).sum(0)
+    null, size = rest + (z[1:] ** 2).sum(0), noise + (z[q:] ** 2).sum(0)
     matrix, n = one.Bidiagonal(*(each.T for each in shared.matrix)), shared.sample.n.astype(y.dtype)
-    path = one.Path(matrix, z[q:] / jnp.sqrt(size)[None], (rest + floor) / size, n, jnp.full_like(n, q))
+    path = one.Path(matrix, z[q:] / jnp.sqrt(size)[None], noise / size, n, jnp.full_like(n, q))
     if lam is None:
         rho, _, converged, _ = one.search(path, shared.balance, str(model.criterion))
         lam = jnp.exp(rho).T

@@ -250,8 +250,7 @@ class Fit(Batched):
 
         A `Fit` keeps no data, so it takes again those that it was fitted to.
         """
-        y = y if namespace(self) is np else namespace(self).asarray(as_numbers("y", y))
-        _, data, call = prepare([self._model.basis], x, y, weights, resuming=True)
+        _, data, call = prepare([self._model.basis], x, y, weights, resuming=True, smoothing=self.smoothing)
         if call.batch != self.shape:
             raise ValueError(f"The data hold datasets of shape {call.batch}, but the fit has {self.shape}.")
         estimate = call.flatten(self._reported.estimate)

@@ -25,13 +25,17 @@ class Outcome(NamedTuple):
 
 def score(criterion: str, outcome: Outcome, n: Array, free: Array) -> Array:
     """`free` counts the columns that no penalty bears on."""
+    # With no more points than columns, any criterion may favour a curve through every point. A barrier that starts at
+    # two residual degrees of freedom keeps at least one.
+    room = (n - outcome.edf) / jnp.clip(0.75 * (n - free), 0.75, 2)
+    enough = room > 0.5
+    barrier = n * jnp.maximum(1 - room, 0) ** 3 / jnp.where(enough, room - 0.5, 1)
     if criterion == "reml":
-        return (jnp.maximum(n - free, 0) * jnp.log(outcome.loss) + outcome.volume) / 2
-    spare = n - outcome.edf
-    # Both would otherwise favour a curve through every point.
-    enough = spare > jnp.clip((n - free) / 2, 0, 1)
-    cost = outcome.edf if criterion == "aic" else -n * jnp.log1p(-jnp.where(enough, outcome.edf / n, 0))
-    return jnp.where(enough, n * jnp.log(outcome.rss) / 2 + cost, jnp.inf)
+        value = ((n - free) * jnp.log(outcome.loss) + outcome.volume) / 2
+    else:
+        cost = outcome.edf if criterion == "aic" else -n * jnp.log1p(-jnp.where(enough, outcome.edf / n, 0))
+        value = n * jnp.log(outcome.rss) / 2 + cost
+    return jnp.where(enough, value + barrier, jnp.inf)
 
 
 class Standardised(NamedTuple):
@@ -57,14 +61,13 @@ def slopes(
     together = u / 2 - (v * u[None]).sum(1), v - einsum("ikb,kjb->ijb", v, v)
     (loss, volume), (penalty, lost) = jax.jvp(of, (u, v), together)
     parts = [loss, volume, jax.tree.map(jnp.subtract, loss, penalty), jax.tree.map(jnp.negative, lost)]
-    gradients, hessians = (jnp.stack(each[: 2 if criterion == "reml" else 4]) for each in zip(*parts, strict=True))
+    gradients, hessians = (jnp.stack(each) for each in zip(*parts, strict=True))
 
     def outer(values: Array) -> Array:
-        return score(criterion, Outcome(*values, *outcome[len(values) :]), n, free).sum()
+        return score(criterion, Outcome(*values), n, free).sum()
 
-    values, first = jnp.stack(outcome[: len(gradients)]), jax.grad(outer)
     # No second derivative of a score mixes two parts of the outcome.
-    first, second = jax.jvp(first, (values,), (jnp.ones_like(values),))
+    first, second = jax.jvp(jax.grad(outer), (jnp.stack(outcome),), (jnp.ones_like(jnp.stack(outcome)),))
     products = gradients[:, :, None] * gradients[:, None]
     return (first[:, None] * gradients).sum(0), (
         first[:, None, None] * hessians + second[:, None, None] * products

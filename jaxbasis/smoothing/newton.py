@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.core.arrays import divide, eps
+from jaxbasis.core.pytree import choose_last
 
 Rho = Float[Array, "penalties batch"]
 
@@ -56,7 +56,7 @@ def minimise(
         step = step * jnp.minimum(divide(reach, abs(step).max(0, keepdims=True)), 1)
         moved = Found(jnp.where(arrived, jnp.clip(rho + step, *bounds), rho), seen.value, arrived, seen.notes)
         stayed = best._replace(done=reach[0] < _SHORTEST_STEP)
-        found = jax.tree.map(lambda a, b, c: jnp.where(best.done, a, jnp.where(better, b, c)), best, moved, stayed)
+        found = choose_last(best.done, best, choose_last(better, moved, stayed))
         return found, step, reach, count + 1
 
     first = Found(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), notes)
@@ -65,18 +65,6 @@ def minimise(
         advance,
         (first, jnp.zeros_like(start), longest + jnp.zeros_like(start[:1]), jnp.int32(0)),
     )[0]
-
-
-def best_of(search: Callable[[Array], Found], count: int, like: Rho) -> Found:
-    """The best of `count` searches, which compile as one."""
-
-    def keep_better(index: Array, best: Found) -> Found:
-        found = search(index)
-        return jax.tree.map(
-            lambda new, old: jnp.where((index == 0) | (found.value < best.value), new, old), found, best
-        )
-
-    return lax.fori_loop(0, count, keep_better, Found(like, like[0], like[0] > 0))
 
 
 def is_held(rho: Rho, gradient: Rho, bounds: tuple[Rho, Rho]) -> Bool[Array, "penalties batch"]:

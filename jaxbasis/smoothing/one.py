@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import divide
+from jaxbasis.core.pytree import choose_last
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import Outcome, score
 from jaxbasis.smoothing.ridge_form import Balance, RidgeForm
@@ -132,11 +133,12 @@ def search(path: Path, balance: Balance, criterion: str) -> newton.Found:
     starts = jnp.where(depth[None] == depths, (grid + shift * spacing)[None], -jnp.inf).max(1, keepdims=True)
     starts = jnp.where(jnp.isfinite(depths), starts, grid[None, -1:])
 
-    def follow(which: Array) -> newton.Found:
+    def follow(which: Array, best: newton.Found) -> newton.Found:
         skip = (which > 0) & ~(depths[1, 0] < deepest[0] + _RIVAL)
-        return newton.minimise(look, starts[which], balance.bounds, path.n, skip, longest=spacing)
+        found = newton.minimise(look, starts[which], balance.bounds, path.n, skip, longest=spacing)
+        return choose_last((which == 0) | (found.value < best.value), found, best)
 
-    return newton.best_of(follow, 2, starts[0])
+    return lax.fori_loop(0, 2, follow, newton.Found(deepest, deepest[0], deepest[0] > 0))
 
 
 def _with_slope(function: Callable[[Array], Any]) -> Callable[[Array], Any]:

@@ -5,15 +5,15 @@ What is left is to minimise `rest` + ‖z − Cγ‖² + Σ sⱼγⱼ², where s
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.core.arrays import divide, eps, if_any
+from jaxbasis.core.pytree import choose_last
 from jaxbasis.designs.design import Design, to_band, to_square
-from jaxbasis.likelihood.gaussian import rounding_squares
+from jaxbasis.likelihood.gaussian import EXACT, rounding_squares
 from jaxbasis.solvers.cholesky import factorise
 from jaxbasis.solvers.qr import orthonormalise
 
@@ -66,18 +66,24 @@ def shapes_of(penalty: Float[Array, "batch penalties p"], penalised: np.ndarray)
     return jnp.where(shapes.sum(0, keepdims=True) > 0, shapes, 1)
 
 
+def floored(rest: Array, z: Float[Array, "m batch"], total: Array) -> Array:
+    """`rest`, no less than the rounding of y. If rounding is all that there is to smooth, it must count as noise."""
+    floor = rounding_squares(total)
+    return jnp.where(rest + (z**2).sum(0) < floor, floor * EXACT**2, jnp.maximum(rest, floor / EXACT**4))
+
+
 def ridge_form(
     design: Design, weights: Array, y: Array, n: Array, penalty: Array, penalised: np.ndarray, fallback: bool
 ) -> tuple[RidgeForm, Bool[Array, " batch"]]:
     """Also which datasets are settled. Without `fallback`, those for which the Gram matrix will not do are not."""
-    floor, ones = rounding_squares((weights * y**2).sum(1)), design.ones(y)
+    total, ones = (weights * y**2).sum(1), design.ones(y)
     if design.constant:
         y = y - divide((weights * ones * y).sum(1), design.total_weight(weights))[:, None] * ones
     *quick, settled = _by_cholesky(design, weights, y, penalised)
     found = quick
 
     def careful() -> list[Array]:
-        return jax.tree.map(lambda a, b: jnp.where(settled, a, b), quick, _by_qr(design, weights, y, penalised))
+        return choose_last(settled, quick, _by_qr(design, weights, y, penalised))
 
     if fallback:
         found, settled = if_any(~settled, careful, lambda: quick), jnp.ones_like(settled)
@@ -85,7 +91,12 @@ def ridge_form(
     q = int((~penalised).sum())
     free = (factor[:q, 0] > 0).sum(0).astype(y.dtype)
     form = RidgeForm(
-        to_square(factor)[q:, q:], z[q:], rest + floor, n.astype(y.dtype), free, shapes_of(penalty, penalised)
+        to_square(factor)[q:, q:],
+        z[q:],
+        floored(rest, z[q:], total),
+        n.astype(y.dtype),
+        free,
+        shapes_of(penalty, penalised),
     )
     return form, settled
 

@@ -7,6 +7,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import einsum
+from jaxbasis.core.pytree import choose_last
 from jaxbasis.designs.design import to_band
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import Outcome, Standardised, score, slopes
@@ -46,13 +47,34 @@ def _factor_beside_identity(system: Float[Array, "m m+1 batch"]) -> tuple[Array,
 def search(form: RidgeForm, balance: Balance, criterion: str) -> newton.Found:
     def look(rho: newton.Rho, _: Any) -> newton.Look:
         outcome, fit = fit_at(form, rho)
-        return newton.Look(
-            score(criterion, outcome, form.n, form.free), *slopes(criterion, outcome, fit, form.n, form.free)
-        )
+        value = score(criterion, outcome, form.n, form.free)
+        return newton.Look(value, *slopes(criterion, outcome, fit, form.n, form.free))
 
+    def cross(k: Array, state: tuple[newton.Found, newton.Rho, Array]) -> tuple[newton.Found, newton.Rho, Array]:
+        best, other, changed = state
+        # Far above its balance a λ has done all that it can, so two such values do not differ.
+        apart = abs(jnp.minimum(best.rho[k], balance.most[k] + 3) - jnp.minimum(other[k], balance.most[k] + 3)) > 1
+        mixed = best.rho.at[k].set(other[k])
+        value = lax.cond(
+            apart.any(), lambda: score(criterion, fit_at(form, mixed)[0], form.n, form.free), lambda: best.value
+        )
+        wins = apart & (value < best.value)
+        best = best._replace(rho=jnp.where(wins[None], mixed, best.rho), value=jnp.where(wins, value, best.value))
+        return best, other, changed | wins
+
+    # A trend with a small cycle on it has a stiff minimum and a supple one. Each term may want a different one, so
+    # searches start from three sides, the best takes any λ of the others' that suits it, and a last search settles it.
     middle = balance.mean + jnp.zeros_like(form.rest)[None]
-    # REML seldom has a second minimum, and the others often do. With few points only a stiff curve has their score.
-    starts = middle[None] if criterion == "reml" else jnp.stack([middle, middle - 5, 0 * middle + balance.most + 2])
-    return newton.best_of(
-        lambda which: newton.minimise(look, starts[which], balance.bounds, form.n), len(starts), middle
-    )
+    starts = jnp.stack([0 * middle + balance.most + 2, middle, middle - 5])
+
+    def round_of(index: Array, state: tuple[newton.Found, Array]) -> tuple[newton.Found, Array]:
+        best, changed = state
+        last = index == len(starts)
+        found = newton.minimise(look, jnp.where(last, best.rho, starts[index]), balance.bounds, form.n, last & ~changed)
+        wins = (index == 0) | (found.value <= best.value)
+        other = jnp.where(wins[None] & (index > 0), best.rho, found.rho)
+        best = choose_last(wins, found, best)
+        return lax.fori_loop(0, len(middle), cross, (best, jnp.where(last, best.rho, other), changed))[::2]
+
+    nobody = newton.Found(middle, jnp.full_like(middle[0], jnp.inf), jnp.zeros(middle.shape[1], bool))
+    return lax.fori_loop(0, len(starts) + 1, round_of, (nobody, nobody.done))[0]

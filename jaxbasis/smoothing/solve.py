@@ -15,10 +15,9 @@ from jaxbasis.core.pytree import datasets
 from jaxbasis.core.rules import Push, with_derivative, worth_keeping
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
-from jaxbasis.likelihood.gaussian import rounding_squares
 from jaxbasis.smoothing import newton, one, several
 from jaxbasis.smoothing.criteria import Outcome, Standardised, slopes
-from jaxbasis.smoothing.ridge_form import balance_of, ridge_form
+from jaxbasis.smoothing.ridge_form import balance_of, floored, ridge_form
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solve import solve
@@ -93,7 +92,7 @@ def _slopes(problem: Problem, rho: Array, penalised: np.ndarray, criterion: str)
         (solution.factor[:, :, 0] > 0).astype(rho.dtype),
     )
     # Only ratios to the rss matter, so it is taken as the unit.
-    rss = solution.squares.rss + rounding_squares(solution.squares.total)
+    rss = floored(solution.squares.rss, fit.coef, solution.squares.total)
     fit, unit = fit._replace(coef=fit.coef / jnp.sqrt(rss)[None]), jnp.ones_like(rss)
     outcome = Outcome(1 + (fit.coef**2).sum(0), unit, unit, (kept - lost).sum(1))
     return slopes(criterion, outcome, fit, problem.n.astype(rho.dtype), kept[:, np.flatnonzero(~penalised)].sum(1))

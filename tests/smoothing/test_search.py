@@ -60,7 +60,7 @@ def test_lambda_may_be_given_for_each_dataset_from_zero_to_infinity():
     close(fit[-1].predict(x), np.polyval(np.polyfit(x, y[-1], 1), x))
     path = jb.fit(SPLINE, x, y[0], smoothing=lam)
     assert path.shape == (12,) and (np.diff(path.edf) < 0).all()
-    close(path.rss[0], fit.rss[0])
+    close([path.rss[0], path.loocv(x, y[0])[0]], [fit.rss[0], fit.loocv(x, y)[0]])
 
 
 @slow
@@ -95,6 +95,7 @@ def test_a_variable_beside_its_own_smooth_changes_nothing():
     alone = jb.fit(SPLINE, x, y)
     close([both.aic, both.edf, both.term_edf.sum(1)], [alone.aic, alone.edf, alone.edf - 1], 1e-7)
     close(both.predict_se(x), alone.predict_se(x), 1e-6)
+    close(both.predict(x, term=0) + both.predict(x, term=1), alone.predict(x, term=0), 1e-6)
 
 
 @slow
@@ -188,3 +189,26 @@ def test_descent_agrees_at_the_chosen_lambda():
 def test_a_wrong_smoothing_raises(basis, smoothing, message):
     with pytest.raises(ValueError, match=message):
         jb.fit(basis, *curves(), smoothing=smoothing)
+
+
+@slow
+def test_each_of_several_terms_finds_its_own_best_minimum():
+    rng = np.random.default_rng(5)
+    table = {"a": np.linspace(0, 1, 100), "b": rng.random(100)}
+    y = 3 * np.sin(2.5 * table["a"]) + np.linspace(0, 0.5, 32)[:, None] * np.sin(40 * table["a"])
+    y += rng.normal(0, 0.3, y.shape)
+    fit = jb.fit(jb.PSpline("a") + jb.PSpline("b"), table, y)
+    (a, root), (b, _) = (pspline(each, 20, (each.min(), each.max())) for each in table.values())
+    columns, roots = np.c_[a, b[:, 1:]], [np.pad(root, [(0, 0), (0, 19)]), np.pad(root[:, 1:], [(0, 0), (20, 0)])]
+    for row, (first, second) in zip(y, fit.smoothing, strict=True):
+        best, *rivals = (penalised(columns, roots, [lam, second], row).reml for lam in (first, *np.logspace(-4, 4, 17)))
+        assert best < min(rivals) + 1e-6
+    assert fit.term_edf[0, 0] < 8 < 14 < fit.term_edf[-1, 0]
+
+
+@slow
+@pytest.mark.parametrize("criterion", ["reml", "aic"])
+def test_a_short_dataset_keeps_a_residual_degree_of_freedom(criterion):
+    x, y = curves(n=8, noise=0.02)
+    fit = jb.fit(SPLINE, x, y, smoothing=criterion)
+    assert 1 < fit.residual_df.min() < 2 and np.isfinite(fit.interval(5.0)).all()
