@@ -8,6 +8,7 @@ import matplotlib.dates
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.markers import CARETUPBASE
 
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.factor import Factor
@@ -81,4 +82,4 @@ def draw_knots(ax: Axes, basis: Basis, variable: Variable, grid: np.ndarray) -> 
     knots = np.unique(np.concatenate([[], *each]))
     if (knots := knots[(knots >= grid[0]) & (knots <= grid[-1])]).size:
         foot = ax.get_xaxis_transform()
-        ax.plot(variable.shown(knots), 0 * knots, linestyle="", marker=6, color="C3", transform=foot, label="knots")
+        ax.plot(variable.shown(knots), 0 * knots, ls="", marker=CARETUPBASE, c="C3", transform=foot, label="knots")
