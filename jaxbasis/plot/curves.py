@@ -131,6 +131,8 @@ def _draw_fit(ax: Axes, winner: Fit | None, status: Status, variable: Variable, 
         at = {variable.col: (grid := variable.grid(rows))}
         draw_band(ax, variable.shown(grid), winner.predict(at), winner.interval(at), "fit")
         draw_knots(ax, winner.basis, variable, grid)
+    if not rows.any():
+        ax.tick_params(left=False, bottom=False, labelleft=False, labelbottom=False)
     if status != Status.OK:
         ax.text(0.98, 0.97, status.name, ha="right", va="top", color="C3", transform=ax.transAxes)
     variable.name(ax.xaxis)
