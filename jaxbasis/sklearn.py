@@ -1,0 +1,148 @@
+"""A scikit-learn regressor."""
+
+import functools
+import operator
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxbasis.api.checks import check_basis
+from jaxbasis.api.fit import fit
+from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.custom import Custom
+from jaxbasis.bases.pspline import PSpline
+from jaxbasis.bases.ridge import Ridge
+from jaxbasis.core.extras import needs
+from jaxbasis.host.values import as_numbers, pick
+from jaxbasis.solvers.solver import Solver
+
+with needs("sklearn"):
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.utils import _safe_indexing, assert_all_finite, check_array, check_consistent_length
+    from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+# mgcv's default size. A smooth needs as many distinct values, and as many rows of its own.
+_N_BASIS = 10
+# Each smooth has its own λ, and adds to the time that it takes to compile and to search.
+_MOST_SMOOTHS = 16
+# Whole weights are written out as rows while that multiplies the work by no more than this.
+_MOST_REPEATS = 16
+
+
+class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """`jaxbasis.fit` as a scikit-learn estimator. Several outputs are fitted as one batch.
+
+    Args:
+        basis: its terms read features by position, or by name in a data frame. One that names no feature is applied to
+            each, and the results are added. By default it is a `PSpline` of each continuous feature, and a ridge on the
+            others.
+        solver: by default that of `jaxbasis.fit`, whose options the other arguments are too.
+
+    Attributes:
+        fit_: the `Fit`, with its coefficients, criteria and `summary()`.
+    """
+
+    n_features_in_: int
+    feature_names_in_: np.ndarray
+
+    def __init__(
+        self,
+        basis: Basis | None = None,
+        *,
+        intercept: bool = True,
+        solver: Solver | None = None,
+        smoothing: Any = "reml",
+    ) -> None:
+        self.basis = basis
+        self.intercept = intercept
+        self.solver = solver
+        self.smoothing = smoothing
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit `(n, features)` to `(n,)` or `(n, outputs)`.
+
+        Whole weights that average at most 16 count repeated rows. Any others are precisions, as in `jaxbasis.fit`.
+        """
+        if self.basis is not None:
+            check_basis("basis", self.basis)
+        y = validate_data(self, y=y, multi_output=True, y_numeric=True)
+        y = check_array(y, ensure_2d=False, dtype="float64", ensure_min_samples=2, input_name="y", estimator=self)
+        table = self._read(X, reset=True)
+        check_consistent_length(table, y)
+        rows, weights = _rows(sample_weight, y)
+        if rows is not None:
+            table, y = _safe_indexing(table, rows), y[rows]
+        basis = _default_basis(np.asarray(table)) if self.basis is None else _for_each(self.basis, self.n_features_in_)
+        _check_finite(basis, table)
+        options = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
+        # Any JAX array in the basis would bring JAX's float32 with it.
+        options["basis"] = jax.tree.map(np.asarray, basis)
+        self.fit_ = fit(x=table, y=y.T, weights=weights, **options)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The fitted values, and with `return_std` their standard errors, which leave out the noise of a new y."""
+        check_is_fitted(self, "fit_")
+        table = self._read(X, reset=False)
+        _check_finite(self.fit_.basis, table)
+        values = self.fit_.predict(table).T
+        return (values, self.fit_.predict_se(table).T) if return_std else values
+
+    def _read(self, X: Any, reset: bool) -> Any:
+        """A basis of the user's gets a data frame as it is, with its dates and categories."""
+        if self.basis is not None and hasattr(X, "columns"):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        labelled = self.basis is not None and any(term.categorical for term in self.basis.terms)
+        array: Any = validate_data(self, X, reset=reset, dtype=None if labelled else np.float64)
+        if self.basis is not None and hasattr(self, "feature_names_in_"):
+            return dict(enumerate(array.T)) | dict(zip(self.feature_names_in_, array.T, strict=True))
+        return array
+
+
+def _rows(sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Which rows to fit, and their precisions. A row of weight 0 must not even move the knots."""
+    if sample_weight is None:
+        return None, None
+    weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
+    rows = np.flatnonzero(weights)
+    if not rows.size:
+        raise ValueError("sample_weight is zero for every row.")
+    if (weights % 1).any() or weights[rows].mean() > _MOST_REPEATS:
+        return rows, weights[rows]
+    # λ and σ depend on the number of rows, so a count is not the same as a precision.
+    return rows.repeat(weights[rows].astype(int)), None
+
+
+def _check_finite(basis: Basis, table: Any) -> None:
+    """`jaxbasis.fit` would leave out a row with a gap, where scikit-learn's estimators refuse it."""
+    for term in basis.terms:
+        for col in term.cols:
+            name, values = f"X[{col!r}]", pick(table, col)
+            numbers = term.encode(values)[1][0] if term.categorical else as_numbers(name, values)
+            assert_all_finite(numbers, input_name=name)
+
+
+def _for_each(basis: Basis, features: int) -> Basis:
+    if any(term.cols != (None,) for term in basis.terms):
+        return basis
+    copies = [basis.map_terms(lambda term, j=j: term._replace(cols=(j,))) for j in range(features)]
+    return functools.reduce(operator.add, copies)
+
+
+def _default_basis(X: np.ndarray) -> Basis:
+    smooth = [j for j, values in enumerate(X.T) if len(np.unique(values)) >= _N_BASIS]
+    if len(smooth) > min(_MOST_SMOOTHS, len(X) // _N_BASIS):
+        smooth = []
+    terms: list[Basis] = [PSpline(j, n_basis=_N_BASIS) for j in smooth]
+    # Under a ridge, features that are constant, collinear or more than the rows still give a prediction everywhere.
+    if rest := [j for j in range(X.shape[1]) if j not in smooth]:
+        own = X[:, rest]
+        params = own.mean(0), np.where(np.ptp(own, axis=0) > 0, own.std(0), np.inf)
+        terms.append(Ridge(Custom(rest, fn=standardised, params=params)))
+    return functools.reduce(operator.add, terms)
+
+
+def standardised(x: Any, params: Any) -> Any:
+    mean, deviation = params
+    return (x - mean) / deviation
