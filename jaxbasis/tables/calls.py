@@ -1,0 +1,76 @@
+"""`fit`, `select` and `cross_check` for a formula and a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxbasis.api.cross_check import cross_check as cross_check_batch
+from jaxbasis.api.fit import fit as fit_batch
+from jaxbasis.api.select import select as select_batch
+from jaxbasis.tables.problem import Problem
+from jaxbasis.tables.results import Results
+from jaxbasis.tables.table import Table
+
+Names = str | Sequence[str]
+
+
+def fit(
+    formula: str,
+    table: Any,
+    *,
+    by: Names | None = None,
+    weights: Any = None,
+    wide: bool = False,
+    common_knots: bool = False,
+    **options: Any,
+) -> Results:
+    """Fit a formula to a table, or to each dataset in it.
+
+    Args:
+        formula: as in R, such as `"wage ~ year + education + ns(age, df=5)"`.
+        table: a pandas, Polars or Arrow table.
+        by: the column or columns whose labels tell datasets apart.
+        weights: a column's name, or a precision for each row.
+        wide: whether the table has a dataset in each column. If the formula's variable is not a column, the table has
+            a dataset in each row, and that variable's values as headers.
+        common_knots: whether to place knots, boundaries and centres once, from all rows, so that coefficients compare.
+        options: as for `jaxbasis.fit`, such as `smoothing`.
+    """
+    problem = Problem(formula, Table(table), by, weights, wide)
+    return problem.run(fit_batch, several=False, common_knots=common_knots, **options)
+
+
+def select(
+    formula: Names,
+    table: Any,
+    *,
+    by: Names | None = None,
+    weights: Any = None,
+    wide: bool = False,
+    common_knots: bool = False,
+    **options: Any,
+) -> Results:
+    """Choose a candidate for each dataset in a table.
+
+    Args:
+        formula: one or a list, in which a range makes candidates: `"y ~ ns(x, df=range(2, 20))"`.
+        options: as for `jaxbasis.select`, such as `criterion`.
+
+    The other arguments are those of `fit`.
+    """
+    problem = Problem(formula, Table(table), by, weights, wide)
+    return problem.run(select_batch, several=True, common_knots=common_knots, **options)
+
+
+def cross_check(
+    formula: str,
+    table: Any,
+    *,
+    by: Names | None = None,
+    weights: Any = None,
+    wide: bool = False,
+    common_knots: bool = False,
+    **options: Any,
+) -> Results:
+    """As `fit`, and again by descent. The summary gains `gap` and `agree`, and `options` may hold `tol`."""
+    problem = Problem(formula, Table(table), by, weights, wide)
+    return problem.run(cross_check_batch, several=False, common_knots=common_knots, **options)

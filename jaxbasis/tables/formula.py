@@ -1,0 +1,123 @@
+"""Formulas: a response, and sums and products of terms."""
+
+import ast
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.polynomial import Polynomial
+from jaxbasis.tables.syntax import called, parse, spell
+from jaxbasis.tables.terms import MOST_CANDIDATES, read_term, variable_nodes
+from jaxbasis.tables.variables import Variable, columns_in
+
+Effects = set[frozenset[str]]
+"""Each is a term or an interaction of terms, as spelled."""
+
+
+class Formula:
+    """A formula as far as it can be read without data. `others` are the columns for which a dot may stand."""
+
+    def __init__(self, text: str, others: Sequence[str] = ()) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"formula must be text, such as 'y ~ ns(x, df=5)', not a {type(text).__name__}.")
+        tree = parse(text)
+        if not (isinstance(tree, ast.Compare) and len(tree.ops) == 1 and "~" in text):
+            raise ValueError(f"The formula {text!r} must have a response, one ~ and terms, as in 'y ~ ns(x, df=5)'.")
+        self.text, self.response, self.intercept = text, Variable.of(tree.left), True
+        self.response_columns = columns_in(tree.left)
+        self._others = [name for name in others if name not in self.response_columns]
+        self._nodes: dict[str, ast.expr] = {}
+        self._effects = self._expand(tree.comparators[0])
+        self._terms = [term for term in self._nodes if any(term in effect for effect in self._effects)]
+        read = [each for term in self._terms for each in variable_nodes(self._nodes[term])]
+        self.columns = list(dict.fromkeys(name for each in read for name in columns_in(each)))
+
+    def _expand(self, node: ast.expr) -> Effects:
+        match node:
+            case ast.Constant(value=0 | 1 as value):
+                self.intercept = bool(value)
+                return set()
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=1)):
+                return self._expand(ast.Constant(0))
+            case ast.BinOp(left=left, op=ast.Sub(), right=ast.Constant(value=1)):
+                return self._expand(left) | self._expand(ast.Constant(0))
+            case ast.BinOp(left=left, op=ast.Sub(), right=right):
+                return self._expand(left) - self._expand(right)
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                return self._expand(left) | self._expand(right)
+            case ast.BinOp(left=left, op=ast.Mult() | ast.MatMult() as op, right=right):
+                if isinstance(op, ast.MatMult) and isinstance(left, ast.BinOp) and isinstance(left.op, ast.Mult):
+                    raise ValueError(f"Write the product {spell(node)} with * alone.")
+                a, b = self._expand(left), self._expand(right)
+                if not (a and b):
+                    raise ValueError(f"{spell(node)} is not a product of terms. For arithmetic write I(...).")
+                return _crossed(a, b) if isinstance(op, ast.Mult) else {i | j for i in a for j in b}
+            case ast.BinOp() | ast.UnaryOp() | ast.Constant():
+                raise ValueError(f"{spell(node)} is not a term. Use poly(x, 2) or I(x^2), or back-quotes for a name.")
+            case ast.Name(id="."):
+                return {effect for name in self._others for effect in self._expand(ast.Name(name))}
+            case ast.Call(func=func, args=args, keywords=keywords) if called(node) in ("s", "te"):
+                for by in (each.value for each in keywords if each.arg == "by"):
+                    smooth = ast.Call(func, args, [each for each in keywords if each.arg != "by"])
+                    return _crossed(self._expand(smooth), self._expand(by))
+        self._nodes.setdefault(spell(node), node)
+        return {frozenset([spell(node)])}
+
+    def candidates(self, source: Any) -> tuple[list[Variable], dict[str, Basis]]:
+        """The variables, and by its spelling each basis that the formula stands for."""
+        if not self._terms:
+            # The constant alone needs a variable to count the rows.
+            return [], {"1": Polynomial(ROWS, degree=0)}
+        join, effects = self._arrange(self._terms)
+        if extra := effects - self._effects:
+            lacking = ":".join(sorted(min(extra, key=lambda each: (len(each), sorted(each))), key=self._terms.index))
+            raise ValueError(f"{self.text!r} lacks {lacking}. Interactions come in whole products, as in a * (b + c).")
+        terms = {term: read_term(self._nodes[term], source) for term in self._terms}
+        if math.prod(len(each.bases) for each in terms.values()) > MOST_CANDIDATES:
+            raise ValueError(f"{self.text!r} makes more than {MOST_CANDIDATES:,} candidates.")
+        combinations = itertools.product(*(each.bases.items() for each in terms.values()))
+        bases = dict(join(dict(zip(terms, each, strict=True))) for each in combinations)
+        return [variable for each in terms.values() for variable in each.variables], bases
+
+    def _arrange(self, terms: list[str]) -> tuple[Callable[[dict[str, Any]], tuple[str, Basis]], Effects]:
+        """Nested sums and products that hold each term once, so that `a + a * b` has no column twice."""
+        if len(terms) == 1:
+            return operator.itemgetter(terms[0]), {frozenset(terms)}
+
+        def interact(a: str, b: str) -> bool:
+            return any({a, b} <= effect for effect in self._effects)
+
+        summed = len(groups := _components(terms, interact)) > 1
+        if not summed and len(groups := _components(terms, lambda a, b: not interact(a, b))) == 1:
+            groups = [terms[:1], terms[1:]]
+        joins, effects = zip(*map(self._arrange, groups), strict=True)
+
+        def join(chosen: dict[str, Any]) -> tuple[str, Basis]:
+            names, bases = zip(*(each(chosen) for each in joins), strict=True)
+            if summed:
+                return " + ".join(names), functools.reduce(operator.add, bases)
+            names = [f"({name})" if len(basis.summands) > 1 else name for name, basis in zip(names, bases, strict=True)]
+            return " * ".join(names), functools.reduce(operator.mul, bases)
+
+        return join, functools.reduce(operator.or_ if summed else _crossed, effects)
+
+
+ROWS = "(row)"
+"""The variable that `y ~ 1` reads."""
+
+
+def _crossed(a: Effects, b: Effects) -> Effects:
+    return a | b | {i | j for i in a for j in b}
+
+
+def _components(terms: list[str], linked: Callable[[str, str], bool]) -> list[list[str]]:
+    groups: list[list[str]] = []
+    for term in terms:
+        near = [group for group in groups if any(linked(term, other) for other in group)]
+        merged = sorted([term, *itertools.chain(*near)], key=terms.index)
+        groups = [group for group in groups if group not in near] + [merged]
+    return sorted(groups, key=lambda group: terms.index(group[0]))

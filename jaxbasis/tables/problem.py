@@ -1,0 +1,88 @@
+"""Formulas and a table, read and checked, and any call run on their batches."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxbasis.api.checks import FitWarning
+from jaxbasis.bases.basis import Basis
+from jaxbasis.host.values import as_numbers
+from jaxbasis.results.batched import count_statuses
+from jaxbasis.tables.batches import in_batches
+from jaxbasis.tables.formula import ROWS, Formula
+from jaxbasis.tables.layouts import lay_out
+from jaxbasis.tables.results import Results
+from jaxbasis.tables.table import Table
+
+
+class Problem:
+    """Everything up to the fit, so that every mistake in the input is found before anything compiles."""
+
+    def __init__(
+        self,
+        formula: str | Sequence[str],
+        table: Table,
+        by: str | Sequence[str] | None = None,
+        weights: Any = None,
+        wide: bool = False,
+    ) -> None:
+        by = list(dict.fromkeys(map(str, by))) if isinstance(by, list | tuple) else [] if by is None else [str(by)]
+        extra = [weights] if isinstance(weights, str) else []
+        taken = {table.find(name) for name in by + extra}
+        texts: Any = formula if isinstance(formula, list | tuple) else [formula]
+        taken |= {table.find(name) for text in texts for name in Formula(text).response_columns}
+        formulas = [Formula(text, [name for name in table.names if name not in taken]) for text in texts]
+        if len({(each.response, each.intercept) for each in formulas}) != 1:
+            raise ValueError("Give one formula, or several with the same response that all have or lack an intercept.")
+        self.layout = layout = lay_out(table, formulas, by, wide, extra)
+        self.response, self.intercept = formulas[0].response, formulas[0].intercept
+        self.y = self.response.read(layout)
+        read = [each.candidates(layout) for each in formulas]
+        self.candidates: dict[str, Basis] = {name: basis for _, bases in read for name, basis in bases.items()}
+        self.variables = list(dict.fromkeys(variable for variables, _ in read for variable in variables))
+        self.x = {each.name: each.read(layout) for each in self.variables}
+        if "1" in self.candidates:
+            if self.variables and not self.variables[0].categorical:
+                self.candidates["1"] = self.candidates["1"]._replace(cols=(self.variables[0].name,))
+            else:
+                self.x[ROWS] = np.zeros(len(self.y))
+        self.per_row = {} if weights is None else {"weights": self._per_row("weights", weights)}
+        """Arguments of the call that have a value for each observation."""
+
+    def _per_row(self, name: str, value: Any) -> np.ndarray:
+        if isinstance(value, str):
+            return self.layout.numbers(value)
+        values, count = np.asarray(as_numbers(name, value), float), len(self.layout.table)
+        if values.shape != (count,):
+            raise ValueError(f"{name} must be a column's name or {count:,} numbers, not of shape {values.shape}.")
+        return values[self.layout.rows]
+
+    def run(self, call: Callable[..., Any], *, several: bool, common_knots: bool = False, **options: Any) -> Results:
+        """`call(basis, x, y, ...)` on each batch, or with `several`, `call(candidates, x, y, ...)`."""
+        bases = list(self.candidates.values())
+        if len(bases) > 1 and not several:
+            raise ValueError(f"The formula stands for {len(bases)} candidates. Use select to choose among them.")
+        if common_knots:
+            bases = [basis.map_terms(lambda term: term if term.is_bound else term.bind(self.x)) for basis in bases]
+        batches, members = [], []
+        for batch in in_batches(self.layout.owners):
+            data = batch.variables(self.x), batch.pad(self.y)
+            with warnings.catch_warnings(action="ignore", category=FitWarning):
+                own = batch.variables(self.per_row) | {"intercept": self.intercept}
+                batches.append(call(bases if several else bases[0], *data, **own, **options))
+            members.append(batch.datasets)
+        results = Results(
+            batches=tuple(batches),
+            members=tuple(members),
+            labels=self.layout.datasets,
+            candidates=tuple(self.candidates),
+            variables=tuple(self.variables),
+            dates=tuple(name for name, values in self.x.items() if values.dtype.kind == "M"),
+            backend=self.layout.table.frame.implementation,
+        )
+        if (status := results.status).any():
+            counted = f"{np.count_nonzero(status):,} of {len(status):,} fits are not OK"
+            warnings.warn(f"{counted}: {count_statuses(status[status > 0])}. See the summary.", FitWarning, 3)
+        return results

@@ -1,0 +1,144 @@
+"""The functions that a formula may call, as bases."""
+
+import ast
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.bspline import BSpline
+from jaxbasis.bases.factor import Factor
+from jaxbasis.bases.fourier import Fourier
+from jaxbasis.bases.linear import Linear
+from jaxbasis.bases.natural_spline import NaturalSpline
+from jaxbasis.bases.polynomial import Polynomial
+from jaxbasis.bases.pspline import PSpline
+from jaxbasis.bases.rbf import RBF
+from jaxbasis.tables.syntax import called, literal, spell
+from jaxbasis.tables.variables import FUNCTIONS, Variable
+
+# More than this is a slip of the keyboard, and would take memory before it took time.
+MOST_CANDIDATES = 10_000
+_COUNTS = ("df", "degree", "k", "harmonics")
+_PLACES = ("knots", "boundary", "centers")
+_ALIASES = {"Boundary.knots": "boundary", "centres": "centers"}
+
+
+def _poly(x: str, degree: int = 1, raw: bool = True) -> Basis:
+    if not raw:
+        raise ValueError("Coefficients are those of raw powers, and the curve is the same. Leave out raw=.")
+    return Polynomial(x, degree=degree)
+
+
+def _bs(x: str, df: Any = None, knots: Any = None, degree: int = 3, boundary: Any = None) -> Basis:
+    return BSpline(x, df=degree if df is None and knots is None else df, knots=knots, degree=degree, boundary=boundary)
+
+
+def _s(x: str, k: int = 20, bs: str = "ps", **settings: Any) -> Basis:
+    if bs not in ("ps", "cp", "cc"):
+        raise ValueError(f"bs must be 'ps' for a P-spline, or 'cp' or 'cc' for a periodic one, not {bs!r}.")
+    return PSpline(x, k, periodic=bs != "ps", **settings)
+
+
+def _te(xs: list[str], k: Any = 5) -> Basis:
+    sizes = k if isinstance(k, list) else [k] * len(xs)
+    if len(sizes) != len(xs):
+        raise ValueError(f"k must be one size, or {len(xs)} of them.")
+    margins: list[Any] = list(map(PSpline, xs, sizes))
+    return functools.reduce(operator.mul, margins)
+
+
+class _Function(NamedTuple):
+    build: Callable[..., Basis]
+    settings: tuple[str, ...]
+    """In the order in which they may come without their names."""
+    several: bool = False
+    """Whether it reads several variables."""
+
+
+TERMS = {
+    "poly": _Function(_poly, ("degree", "raw")),
+    "bs": _Function(_bs, ("df", "knots", "degree", "boundary")),
+    "ns": _Function(NaturalSpline, ("df", "knots", "boundary")),
+    "rbf": _Function(RBF, ("centers", "width"), several=True),
+    "fourier": _Function(Fourier, ("harmonics", "period")),
+    "s": _Function(_s, ("k", "bs", "degree", "penalty_order", "boundary")),
+    "te": _Function(_te, ("k",), several=True),
+}
+
+
+class Choices(NamedTuple):
+    """One term of a formula."""
+
+    variables: list[Variable]
+    bases: dict[str, Basis]
+    """A basis for each combination of the settings that are ranges, by its spelling."""
+
+
+def read_term(node: ast.expr, source: Any) -> Choices:
+    """`source` has a `Table`'s `is_text` and `levels`."""
+    text = spell(node)
+    match node:
+        case ast.Call(func=ast.Name(id=name)) if name in TERMS:
+            try:
+                return _call(name, node)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"In {text}: {error}") from None
+        case ast.Call(func=ast.Name(id="factor" | "as.factor" | "C"), args=[ast.Name() as column], keywords=[]):
+            variable = Variable(text, spell(column), categorical=True)
+        case ast.Name() as column if source.is_text(column.id):
+            variable = Variable(column.id, text, categorical=True)
+        case _:
+            variable = Variable.of(node)
+            return Choices([variable], {text: Linear(variable.name)})
+    return Choices([variable], {text: Factor(variable.name, levels=source.levels(column.id) or None)})
+
+
+def variable_nodes(node: ast.expr) -> list[ast.expr]:
+    """The arguments of a term that are variables, not settings."""
+    if not isinstance(node, ast.Call) or called(node) not in TERMS:
+        return [node]
+    return list(itertools.takewhile(lambda each: isinstance(each, ast.Name) or _is_arithmetic(each), node.args))
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    return called(node) in FUNCTIONS or (isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult))
+
+
+def _call(name: str, node: ast.Call) -> Choices:
+    function, read = TERMS[name], variable_nodes(node)
+    if not read or (len(read) > 1 and not function.several):
+        raise ValueError("Its first argument, and no other, is a variable. For a surface use te(a, b) or rbf(a, b).")
+    given = list(zip([*function.settings, None], node.args[len(read) :], strict=False))
+    given += [(_ALIASES.get(each.arg or "", each.arg), each.value) for each in node.keywords]
+    settings = {str(key): literal(value) for key, value in given}
+    if len(settings) < len(given) or settings.keys() - set(function.settings):
+        raise ValueError(f"Its settings are {', '.join(function.settings)}, each given once.")
+    swept = {key: value for key, value in settings.items() if _is_swept(name, key, value)}
+    if not 0 < math.prod(map(len, swept.values())) <= MOST_CANDIDATES:
+        raise ValueError(f"Ranges must make from 1 to {MOST_CANDIDATES:,} candidates.")
+    variables, bases = [Variable.of(each) for each in read], {}
+    names = [each.name for each in variables] if function.several else variables[0].name
+    for values in itertools.product(*swept.values()):
+        chosen = settings | dict(zip(swept, values, strict=True))
+        spelled = [*map(spell, read), *(f"{key}={value!r}" for key, value in chosen.items())]
+        chosen |= {key: _places(chosen[key]) for key in _PLACES if key in chosen}
+        bases[f"{name}({', '.join(spelled)})"] = function.build(names, **chosen)
+    return Choices(variables, bases)
+
+
+def _is_swept(name: str, key: str, value: Any) -> bool:
+    if isinstance(value, range):
+        return key in (*_COUNTS, "centers")
+    return isinstance(value, list) and key in _COUNTS and name != "te"
+
+
+def _places(value: Any) -> Any:
+    if isinstance(value, list | range | str) and (array := np.array(value)).dtype.kind == "U":
+        return array.astype("datetime64[us]")
+    return value
