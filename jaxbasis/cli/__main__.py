@@ -1,0 +1,3 @@
+from jaxbasis.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,79 @@
+"""The options that commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from jaxbasis.cli import reading
+from jaxbasis.cli.sheet import Sheet, Spelling
+
+Output = Annotated[Path | None, Option("--output", "-o", help="Write the rows to .csv, .tsv, .parquet or .xlsx.")]
+
+
+@dataclass
+class Model:
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Fit each group apart. May be repeated.")] = None
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Each row's precision.")] = None
+    wide: Annotated[
+        bool, Option("--wide", help="A dataset in each column, or in each row if the headers are the values of x.")
+    ] = False
+    common_knots: Annotated[bool, Option("--common-knots", help="Place knots once, for all datasets.")] = False
+    smoothing: Annotated[str, Option(help="For s() and te(): reml, gcv, aic, or the penalty's weight.")] = "reml"
+
+    def fit_options(self) -> dict[str, Any]:
+        try:
+            smoothing = float(self.smoothing)
+        except ValueError:
+            smoothing = self.smoothing
+        return {"common_knots": self.common_knots, "smoothing": smoothing}
+
+
+@dataclass
+class Targets:
+    output: Output = None
+    plot: Annotated[Path | None, Option(help="Draw the first datasets to .png, .svg or .pdf.")] = None
+    show: Annotated[list[str] | None, Option(metavar="LABEL", help="A dataset to draw. May be repeated.")] = None
+    save: Annotated[Path | None, Option(help="Keep the fits in .npz, for predict.")] = None
+
+
+@dataclass
+class Reader:
+    skip: Annotated[int, Option(min=0, help="How many rows lie above the header.")] = 0
+    footer: Annotated[int | None, Option(min=0, help="How many rows of totals or notes end the table.")] = None
+    sheet: Annotated[str | None, Option(help="Which sheet of a workbook to read.")] = None
+    delimiter: Annotated[str | None, Option(help="By default the header's comma, semicolon, tab or bar.")] = None
+    encoding: Annotated[str, Option(help="Of a text file, such as cp1252 or utf-16.")] = "utf-8-sig"
+    decimal: Annotated[str, Option(help="The decimal mark.")] = "."
+    thousands: Annotated[str | None, Option(help="The mark between thousands.")] = None
+    day_first: Annotated[bool | None, Option("--day-first/--month-first", help="The order in 01/02/2024.")] = None
+    missing: Annotated[list[str] | None, Option(help="More text that marks a gap. May be repeated.")] = None
+
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.decimal, self.thousands, self.day_first, tuple(self.missing or ()))
+
+    def read(self, path: Path) -> Sheet:
+        form = reading.Format(self.encoding, self.delimiter, self.skip, self.sheet, self.footer)
+        return reading.read(path, form, self.spelling)
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each parameter that is a dataclass, as options of their own."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}  # pyright: ignore
+
+    @functools.wraps(command)
+    def flat(**given: Any) -> None:
+        built = {name: own[name].annotation(**{key: given.pop(key) for key in fields[name]}) for name in groups}
+        command(**built, **given)
+
+    listed = [field for name in own for field in (fields[name].values() if name in groups else [own[name]])]
+    vars(flat)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in listed])
+    flat.__annotations__ = {each.name: each.annotation for each in listed}
+    return flat
