@@ -29,6 +29,8 @@ class Peer:
     """Or, where it does more work than the peer, how many times as long it may take."""
     tolerance: float | None = None
     """Replaces the workload's, where this peer solves a slightly different problem."""
+    lower_is_right: bool = False
+    """Whether the answers are losses, which jaxbasis may bring lower than the peer does."""
 
 
 @dataclass
@@ -98,7 +100,8 @@ def measure(workload):
     for peer in workload.peers:
         tolerance = max(peer.tolerance or workload.tolerance, FLOAT32_TOLERANCE if DTYPE == "float32" else 0)
         for ours, theirs in zip(answers, peer.run(), strict=False):
-            error = np.max(abs(ours[: len(theirs)] - theirs)) / np.max(abs(theirs))
+            excess = ours[: len(theirs)] - theirs
+            error = np.max(excess if peer.lower_is_right else abs(excess)) / np.max(abs(theirs))
             if not error <= tolerance:
                 raise SystemExit(f"The answers differ from those of {peer.name} by {error:.1e}.")
     contenders = [workload.ours, *(peer.run for peer in workload.peers), *(workload.limit or ())[1:]]

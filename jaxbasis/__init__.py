@@ -9,6 +9,7 @@ from jaxbasis.api.compare import compare
 from jaxbasis.api.cross_check import cross_check
 from jaxbasis.api.fit import fit
 from jaxbasis.api.optimize import optimize_basis
+from jaxbasis.api.search_knots import search_knots
 from jaxbasis.api.select import select
 from jaxbasis.api.stream import fit_stream
 from jaxbasis.bases.basis import Basis
@@ -73,5 +74,6 @@ __all__ = [
     "fit_stream",
     "load",
     "optimize_basis",
+    "search_knots",
     "select",
 ]

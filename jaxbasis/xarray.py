@@ -2,8 +2,6 @@
 
 import functools
 import inspect
-import threading
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +12,7 @@ from jaxbasis.api import checks
 from jaxbasis.api.families import count_stacked
 from jaxbasis.api.fit import fit as fit_arrays
 from jaxbasis.api.models import Options, read_options
-from jaxbasis.api.select import _CRITERIA
+from jaxbasis.api.select import SELECTION_CRITERIA
 from jaxbasis.api.select import select as select_arrays
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.factor import Factor
@@ -31,7 +29,6 @@ _EITHER = ("status", "n", "edf", "rss", "aic")
 _WHOLE = ("status", "n", "rank", "best")
 _AT_POINTS = {"prediction": "predict", "prediction_se": "predict_se"}
 _PER_OBSERVATION = ("weights",)
-_FILTERING = threading.Lock()
 
 
 def fit(
@@ -65,8 +62,7 @@ def select(
     stacked = isinstance(candidates, Basis)
     bases = _settled([candidates] if stacked else checks.check_candidates(candidates), cube, dim, stacked)
     _check_options(select_arrays, bases, options)
-    if (criterion := options.get("criterion", "aicc")) not in _CRITERIA:
-        raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}.")
+    checks.check_choice("criterion", criterion := options.get("criterion", "aicc"), SELECTION_CRITERIA)
     names = [repr(basis) for basis in bases] * (count_stacked(bases[0]) if stacked else 1)
     fields = dict.fromkeys((*_EITHER, "best")) | dict.fromkeys(["scores", "akaike_weights"], "candidate")
     fields |= {} if at is None else {"prediction": dim}
@@ -234,8 +230,8 @@ class _Block(NamedTuple):
         given: dict[str, Any] = {"y": {}, "x": {}, "at": {}, "options": dict(self.options)}
         for (role, name), array in zip(self.roles, arrays, strict=True):
             given[role][name] = _without_calendar(np.asarray(array))
-        _silence_blocks()
-        result = self.run(given["x"], given["y"][None], **given["options"])
+        with checks.quietly():
+            result = self.run(given["x"], given["y"][None], **given["options"])
 
         def field(name: str) -> Any:
             return getattr(result, _AT_POINTS[name])(given["at"]) if name in _AT_POINTS else getattr(result, name)
@@ -248,14 +244,6 @@ def _without_calendar(array: np.ndarray) -> np.ndarray:
     if array.dtype != object or not array.size or not hasattr(first := array.flat[0], "calendar"):
         return array
     return array - first.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
-
-
-def _silence_blocks() -> None:
-    """Ignore the `FitWarning`s that point at this module. `catch_warnings` is not safe among Dask's threads."""
-    with _FILTERING:
-        first = next(iter(warnings.filters), None)
-        if first is None or getattr(first[3], "pattern", None) != __name__:
-            warnings.filterwarnings("ignore", category=checks.FitWarning, module=__name__)
 
 
 def _outcome(result: xr.Dataset) -> tuple[Call, Any]:

@@ -1,6 +1,9 @@
 """Mistakes in the arguments of the public calls, and the warning about their results."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from jaxbasis.bases.basis import Basis
@@ -38,12 +41,30 @@ def check_options(y: Any, solver: Any) -> None:
         raise TypeError(f"solver must be a solver, such as Cholesky(), QR() or Descent(), not {_kind(solver)}.")
 
 
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+
+
 def _kind(value: Any) -> str:
     return f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
 
 
+_QUIET = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a caller that reports on many calls at once. Unlike a filter of warnings, it holds for this thread alone."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 def warn_of_trouble(call: Call, status: Any) -> None:
-    if call.traced or not status.any():
+    if call.traced or _QUIET.get() or not status.any():
         return
     trouble = status[status != Status.OK]
     counted = f"{trouble.size:,} of {call.count:,} fits are not OK: {count_statuses(trouble)}"

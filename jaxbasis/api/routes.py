@@ -14,9 +14,10 @@ from jaxbasis.designs.choice import cost_of
 from jaxbasis.engine import projection
 from jaxbasis.engine.estimate import Reported
 from jaxbasis.engine.fit import fit_each
+from jaxbasis.engine.knot_sets import SETS_AT_ONCE, select_doubtful, select_tabled, select_tabled_traced
 from jaxbasis.engine.select import Winners, select_each, sole_winner
 from jaxbasis.engine.shared_smooth import prepare_smooth, smooth_shared, smooth_shared_or_each
-from jaxbasis.host.call import Call
+from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.solvers.solver import Solver
 
@@ -26,6 +27,8 @@ _MANY_DATASETS = 8
 _MOST_SHARED = 2**25
 # How many datasets the host looks at to see whether most have gaps.
 _GLANCE = 16
+# The knot table repays itself from about this many knot sets and this many observations on.
+_MANY_KNOT_SETS, _TABLE_PAYS = 64, 1024
 # Up to this many observations in all, compiling takes far longer than fitting.
 _SMALL_SELECTION = 2**16
 
@@ -82,9 +85,27 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
         if settled.all():
             return winners
         found = call.redo((winners.with_own_frames(), settled), each(_at_once(call, solver)), models, data, cost=cost)
+    elif _is_tabled(call, models, count, criterion, solver):
+        return _select_tabled(call, models, data, count, criterion, solver)
     else:
         found = call.map(each(_at_once(call, solver)), models, data, cost=cost)
     return call.redo(found, each(True), models, data, cost=cost)[0]
+
+
+def _is_tabled(call: Call, models: Model, count: int, criterion: str, solver: Solver) -> bool:
+    enough = count >= _MANY_KNOT_SETS and call.n >= _TABLE_PAYS
+    return enough and models.spline is not None and solver.hasty and criterion != "loocv"
+
+
+def _select_tabled(call: Call, models: Model, data: Data, count: int, criterion: str, solver: Solver) -> Winners:
+    cost = 32 + 1024 * SETS_AT_ONCE // call.length
+    if call.traced:
+        return call.map(Kernel(select_tabled_traced, (count, criterion, solver)), models, data, cost=cost)
+    # In float32 few sums of squares would survive their subtraction.
+    wide = widest(call.batch, call.n)
+    found = wide.map(Kernel(select_tabled, (count, criterion)), models, data, cost=cost)
+    doubtful = Kernel(select_doubtful, (criterion, solver))
+    return call.narrowed(wide.redo(found, doubtful, (models, found[0].scores), data, cost=2 * models.size)[0])
 
 
 def _room_to_smooth(call: Call, model: Model) -> int:

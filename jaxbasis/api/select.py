@@ -16,7 +16,7 @@ from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
-_CRITERIA = (*CRITERIA, "loocv")
+SELECTION_CRITERIA = (*CRITERIA, "loocv")
 
 
 def select(
@@ -39,8 +39,7 @@ def select(
 
     The other arguments are those of `fit`.
     """
-    if criterion not in _CRITERIA:
-        raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}.")
+    checks.check_choice("criterion", criterion, SELECTION_CRITERIA)
     checks.check_options(y, solver)
     if isinstance(candidates, Basis):
         count = families.count_stacked(candidates)

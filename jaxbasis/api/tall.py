@@ -13,9 +13,8 @@ from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Reported
 from jaxbasis.engine.tall import Totals, block_grams, block_rows, conclude
-from jaxbasis.host.call import Call
+from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.precision import float_type
 from jaxbasis.host.sizes import LONG
 from jaxbasis.host.sources import Window
 from jaxbasis.solvers.solver import Solver
@@ -43,8 +42,7 @@ def fit_tall(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
         fold = Fold(bind_long(own, data, index), by_gram=solver.hasty)
         fold.add(data, index)
         folds.append(fold)
-    narrow = call.dtype == np.float32
-    return jax.tree.map(lambda a: a.astype(call.dtype) if narrow and a.dtype.kind == "f" else a, finish(folds))
+    return call.narrowed(finish(folds))
 
 
 def dataset(tree: Any, index: int) -> Any:
@@ -54,11 +52,6 @@ def dataset(tree: Any, index: int) -> Any:
 def _parts(data: Data, index: int) -> Iterator[Data]:
     for start in range(0, data.y.shape[1], _PART):
         yield dataset(jax.tree.map(lambda source, start=start: Window(source, start, start + _PART), data), index)
-
-
-def _widest(batch: tuple[int, ...], n: int) -> Call:
-    """Long sums are worth float64 even where the data are float32."""
-    return Call(batch, n, float_type([], traced=False), traced=False)
 
 
 def bind_long(model: Model, data: Data, index: int) -> Model:
@@ -76,7 +69,7 @@ def bind_long(model: Model, data: Data, index: int) -> Model:
         return term.placed(lambda: [np.asarray(dataset(source, index)[0], float) for source in own])
 
     return model._replace(
-        basis=_widest((), _SKETCH + 2).map(Kernel(bind_to_data), model.basis.map_terms(place), Data(tuple(x)), cost=1)
+        basis=widest((), _SKETCH + 2).map(Kernel(bind_to_data), model.basis.map_terms(place), Data(tuple(x)), cost=1)
     )
 
 
@@ -137,7 +130,7 @@ class Fold:
             self.level = _typical_y(part)
         part = part._replace(y=np.subtract(part.y, self.level or 0.0, dtype=float))
         count = -(-part.y.shape[1] // _BLOCK)
-        call = _widest((count,), _BLOCK if count > 1 else part.y.shape[1])
+        call = widest((count,), _BLOCK if count > 1 else part.y.shape[1])
         blocks = jax.tree.map(lambda array: _in_blocks(array, count, call.n), part)
         grams, totals = call.map(Kernel(block_grams), self.model, blocks, cost=self.model.size // 2 + 1)
         self.totals += [np.sum(each, dtype=float) for each in totals]
@@ -192,4 +185,4 @@ def finish(folds: Sequence[Fold]) -> Reported:
     n, weight, log_weights, invalid = np.array([fold.totals for fold in folds]).T
     roots, levels = np.array([fold.root for fold in folds]), np.array([fold.level or 0.0 for fold in folds])
     totals = Totals(n.astype(int), weight, log_weights, invalid > 0)
-    return _widest((len(folds),), 1).map(Kernel(conclude), (model, roots, levels, totals), Data(()), cost=model.size)
+    return widest((len(folds),), 1).map(Kernel(conclude), (model, roots, levels, totals), Data(()), cost=model.size)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -150,20 +149,28 @@ class Spline(Term):
         # The end pieces go on for ever.
         starts = jnp.where(piece <= 0, -jnp.inf, jnp.where(piece > last, jnp.inf, t[:-1]))
         ends = jnp.where(piece < 0, -jnp.inf, jnp.where(piece >= last, jnp.inf, t[1:]))
-        return _cox_de_boor(t, ((x >= starts) & (x < ends)).astype(x.dtype), [x] * self.degree)
+        return _cox_de_boor(t, ((x >= starts) & (x < ends)).astype(x.dtype), x, self.degree)
 
     def pieces(self) -> Pieces:
         t, last = self.sequence()
         d, count = self.degree, self.count + 1
-        windows = jnp.stack([t[i : i + count] for i in range(2 * d + 2)])
-        middle = (np.arange(2 * d + 1) == d).astype(t.dtype)
+        # For every piece at once, the knots from d before its start to d after its end.
+        near = [t[i : i + count] for i in range(2 * d + 2)]
+        spans = {(i, k): divide(1, near[i + k] - near[i]) for k in range(1, d + 1) for i in range(d + 1 - k, d + 1)}
 
-        def blossom(window: Array, uppers: Any) -> Array:
+        def blossom(uppers: int) -> Array:
             # A Bernstein coefficient is the recurrence run with the piece's two ends in place of x.
-            return _cox_de_boor(window, middle, [jnp.where(i < uppers, window[d + 1], window[d]) for i in range(d)])
+            values: list[Any] = [1]
+            for k in range(1, d + 1):
+                at, shares = near[d + (k <= uppers)], {i: v * spans[i, k] for i, v in enumerate(values, d + 1 - k)}
+                rising = [0, *((at - near[i]) * share for i, share in shares.items())]
+                values = [
+                    a + b
+                    for a, b in zip(rising, [*((near[i + k] - at) * s for i, s in shares.items()), 0], strict=True)
+                ]
+            return jnp.stack(values)
 
-        on_piece = jax.vmap(blossom, (None, 0), 1)
-        return Pieces(t[d : d + count + 1], last, jax.vmap(on_piece, (1, None), 2)(windows, np.arange(d + 1)))
+        return Pieces(t[d : d + count + 1], last, jnp.stack([blossom(a) for a in range(d + 1)], 1))
 
     def supported(self) -> Bool[Array, " m+1"]:
         """Which of `splines` are not zero everywhere."""
@@ -189,6 +196,10 @@ class Spline(Term):
     def movable(self) -> tuple[str, ...]:
         return ("knots",) if self.count else ()
 
+    @property
+    def has_kinks(self) -> bool:
+        return self.degree == 1
+
     def free(self, field: str) -> Array:
         return self._is_live(self.knots).astype(self.knots.dtype)
 
@@ -212,11 +223,11 @@ class Spline(Term):
         return {"df": self.df} | ({} if self.degree == 3 else {"degree": self.degree})
 
 
-def _cox_de_boor(t: Array, indicator: Any, x: Sequence[Array]) -> Array:
-    """B-splines on the knots `t` from the indicator of x's interval, raised by one degree for each element of `x`."""
+def _cox_de_boor(t: Array, indicator: Array, x: Array, degree: int) -> Array:
+    """B-splines on the knots `t`, from the indicator of x's interval."""
     values = indicator
-    for degree, at in enumerate(x, start=1):
-        start, end = t[:-degree], t[degree:]
+    for k in range(1, degree + 1):
+        start, end = t[:-k], t[k:]
         share = values * divide(1, end - start)
-        values = ((at - start) * share)[:-1] + ((end - at) * share)[1:]
+        values = ((x - start) * share)[:-1] + ((end - x) * share)[1:]
     return values

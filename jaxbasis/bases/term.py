@@ -134,6 +134,11 @@ class Term(Basis):
         """The fields that hold parameters."""
         return ()
 
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the rss has corners as a function of the movable fields."""
+        return False
+
     def free(self, field: str) -> Any:
         """In the shape of a movable field: 1 for each parameter that has an effect, and 0 for padding."""
         return jnp.ones_like(getattr(self, field))

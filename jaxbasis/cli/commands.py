@@ -1,4 +1,4 @@
-"""`fit`, `select`, `check` and `predict`."""
+"""The commands."""
 
 import itertools
 import sys
@@ -11,10 +11,11 @@ from typer import Argument, Exit, Option, Typer, echo
 
 import jaxbasis as jb
 from jaxbasis.cli import picture, report, stored
-from jaxbasis.cli.options import Model, Output, Reader, Targets, grouped
+from jaxbasis.cli.options import Datasets, Model, Output, Reader, Targets, grouped
 from jaxbasis.cli.reading import tabulate
 from jaxbasis.cli.writing import check_targets, write_table
 from jaxbasis.likelihood.status import has_answer
+from jaxbasis.tables.calls import search_along
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.results import Results
 
@@ -50,6 +51,31 @@ def select(
 ) -> None:
     """Choose the best of several candidates for each dataset."""
     _analyse(jb.select, file, formulas, model, targets, reader, several=True, criterion=criterion.lower())
+
+
+@app.command()
+@grouped
+def knots(
+    file: File,
+    formula: Annotated[str, Argument(help='A response and one variable: "y ~ x".')],
+    *,
+    degree: Annotated[int, Option(help="Of the pieces. 1 finds the breaks of a line.")] = 3,
+    min_knots: int = 0,
+    max_knots: Annotated[int | None, Option(help="By default 40.")] = None,
+    min_points: Annotated[int | None, Option(help="Distinct values of x in a piece. By default degree + 3.")] = None,
+    criterion: Annotated[str, Option(help="bic, aicc, aic or gcv.")] = "bic",
+    datasets: Datasets,
+    targets: Targets,
+    reader: Reader,
+) -> None:
+    """Choose the number and the places of each dataset's knots."""
+    limits: dict[str, Any] = {
+        "degree": degree,
+        "min_knots": min_knots,
+        "max_knots": max_knots,
+        "min_points": min_points,
+    }
+    _analyse(search_along, file, [formula], datasets, targets, reader, criterion=criterion.lower(), **limits)
 
 
 @app.command()
@@ -104,7 +130,7 @@ def _analyse(
     call: Callable[..., Any],
     file: Path,
     formulas: list[str],
-    model: Model,
+    model: Datasets,
     targets: Targets,
     reader: Reader,
     several: bool = False,

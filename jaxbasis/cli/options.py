@@ -16,12 +16,19 @@ Output = Annotated[Path | None, Option("--output", "-o", help="Write the rows to
 
 
 @dataclass
-class Model:
+class Datasets:
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Fit each group apart. May be repeated.")] = None
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Each row's precision.")] = None
     wide: Annotated[
         bool, Option("--wide", help="A dataset in each column, or in each row if the headers are the values of x.")
     ] = False
+
+    def fit_options(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass
+class Model(Datasets):
     common_knots: Annotated[bool, Option("--common-knots", help="Place knots once, for all datasets.")] = False
     smoothing: Annotated[str, Option(help="For s() and te(): reml, gcv, aic, or the penalty's weight.")] = "reml"
 

@@ -39,11 +39,14 @@ def describe(problem: Problem, results: Results, summary: Any) -> str:
     if results.labels is None and isinstance(first, Fit):
         parts += [first.summary(), *(f"Knots and ends of {each}" for each in summary.get("knots", []) if each)]
     else:
-        long = [name for name in summary if name in ("knots", "rss") or name.startswith("coef_")]
+        # Knots that were searched for are the answer, and take the place of lesser columns.
+        searched = isinstance(first, Fit) and first.steps is not None
+        lesser = ("rss", "r_squared", "aic", "aicc") if searched else ("rss", "knots")
+        long = [name for name in summary if name in lesser or name.startswith("coef_")]
         parts.append(show(summary.drop(columns=long)))
         if "best" in summary and (wins := summary["best"].value_counts()).size:
             parts.append("Chosen most often:\n" + "\n".join(f"{n:>7,}  {name}" for name, n in wins.head(5).items()))
-        if "knots" in summary and summary["knots"].nunique() > 1:
+        if not searched and "knots" in summary and summary["knots"].nunique() > 1:
             parts.append("Knots differ between datasets, so coefficients do not compare. --common-knots shares them.")
     return "\n\n".join([*parts, _counts(problem, results, summary)])
 

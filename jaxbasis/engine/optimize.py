@@ -11,12 +11,12 @@ from jaxtyping import Float
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model, Tuning
-from jaxbasis.core.arrays import eps, inner_products
+from jaxbasis.core.arrays import divide, eps, inner_products
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, take_datasets
 from jaxbasis.designs.choice import design_for
 from jaxbasis.engine import units
 from jaxbasis.engine.sample import Sample, sample_of
-from jaxbasis.likelihood.gaussian import EXACT
+from jaxbasis.likelihood.gaussian import EXACT, rounding_squares
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.marquardt import levenberg_marquardt, solve_symmetric
@@ -27,6 +27,8 @@ Steps = Float[Array, "batch q"]
 
 # A search has stalled when so many steps together lower AIC by less than this. Widths, say, may creep on for ever.
 _STALL_MARQUARDT, _STALL_OTHERS = (10, 1e-2), (200, 1e-3)
+# A knot rests on something if moving it alone still promises to lower AIC by this much.
+_RESTING = 1e-6
 # The curvature costs a pass over the data for each parameter. With more than these, L-BFGS is cheaper.
 _MOST_FOR_MARQUARDT = 100
 # The search works on this fraction of a chunk at a time.
@@ -38,6 +40,15 @@ class Search(NamedTuple):
     optimizer: Any
     max_steps: int | None
     tol: float | None
+    allows: Callable[[Model, Array], Array] | None = None
+    """Whether the moved models of the datasets at some positions are permitted. Steps to others are turned back."""
+
+
+class Minimum(NamedTuple):
+    steps: Steps
+    rss: Array
+    taken: Array
+    converged: Array
 
 
 def tune(model: Model, data: Data, search: Search, differentiable: bool) -> Model:
@@ -48,18 +59,17 @@ def tune(model: Model, data: Data, search: Search, differentiable: bool) -> Mode
     count = datasets((start, sample))
     free = per_dataset(lambda model: _flat([term.freedom(search.fields) for term in model.basis.terms]), start)
     at_start = jnp.zeros((count, free.shape[1]), sample.y.dtype)
-    steps, taken, converged = _minimise(*lax.stop_gradient((start, sample)), at_start, search)
-    if differentiable:
-        steps = _as_optimum(steps, lambda steps: _rss(start, sample, steps, search.fields).sum())
-    tuning = Tuning(free.sum(1), taken, converged)
-    return _moved(start, steps, search.fields)._replace(tuning=tuning)
+    found = minimise(*lax.stop_gradient((start, sample)), at_start, search)
+    steps = as_optimum(start, sample, found.steps, search) if differentiable else found.steps
+    tuning = Tuning(free.sum(1), found.taken, found.converged)
+    return moved_by(start, steps, search.fields)._replace(tuning=tuning)
 
 
 def _flat(tree: Any) -> Array:
     return ravel_pytree(tree)[0]
 
 
-def _moved(start: Model, steps: Steps, fields: tuple[str, ...]) -> Model:
+def moved_by(start: Model, steps: Steps, fields: tuple[str, ...]) -> Model:
     def changes(model: Model, steps: Array) -> list[dict[str, Any]]:
         terms = model.basis.terms
         each = ravel_pytree([term.freedom(fields) for term in terms])[1](steps)
@@ -72,14 +82,14 @@ def _moved(start: Model, steps: Steps, fields: tuple[str, ...]) -> Model:
 
 
 def _rss(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) -> Float[Array, " batch"]:
-    design = design_for(_moved(start, steps, fields), sample.x, len(steps))
+    design = design_for(moved_by(start, steps, fields), sample.x, len(steps))
     rss = solve(design, sample.weights, sample.y, Cholesky(), fallback=True).squares.rss
     return jnp.where(sample.invalid_for(design), jnp.inf, rss)
 
 
 def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) -> tuple[Array, Steps, Array]:
     """The rss, its gradient, and Kaufman's curvature: from the part of each ∂B ω that ω cannot make up for."""
-    design, moves = jax.linearize(lambda steps: design_for(_moved(start, steps, fields), sample.x, len(steps)), steps)
+    design, moves = jax.linearize(lambda steps: design_for(moved_by(start, steps, fields), sample.x, len(steps)), steps)
     weights = jnp.broadcast_to(sample.weights, (len(steps), sample.y.shape[1]))
     found = solve(design, weights, sample.y, Unrefined(), fallback=True)
     fitted, refit = jax.linearize(lambda design: design.matvec(found.coef.T), design)
@@ -106,8 +116,8 @@ class _Walk(NamedTuple):
     done: Array
 
 
-def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> tuple[Steps, Array, Array]:
-    """The best steps seen, how many were tried, and whether the search converged."""
+def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> Minimum:
+    """The best steps seen."""
     import optax
 
     count, q = at_start.shape
@@ -137,6 +147,9 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
         """One step for the datasets at `index`."""
         own = take_datasets(sample, index)
         rss, slope, curvature = look(take_datasets(start, index), own, walk.steps)
+        if search.allows is not None:
+            allowed = search.allows(moved_by(take_datasets(start, index), walk.steps, search.fields), index)
+            rss = jnp.where(allowed | (walk.taken == 0), rss, jnp.inf)
         worthwhile = jnp.maximum(least_gain / jnp.maximum(own.n, 1).astype(rss.dtype), tol)
         better, gained = rss < walk.least, rss < walk.mark * (1 - worthwhile)
         seen = walk._replace(
@@ -168,7 +181,7 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
     walk = _Walk(at_start, inner, at_start, infinite, infinite, infinite, zero, zero, zero > 0)
     walk = lax.while_loop(lambda walk: going(walk).any(), step, walk)
     if q > _MOST_FOR_MARQUARDT:
-        return walk.best, walk.taken - 1, walk.done & (walk.least < walk.first)
+        return Minimum(walk.best, walk.least, walk.taken - 1, walk.done & (walk.least < walk.first))
     # A stall is no optimum if moving one parameter alone still promises to lower AIC by 1.
     if marquardt:
         rss, slope, curvature = walk.inner.value, walk.inner.grad, walk.inner.curvature
@@ -178,11 +191,28 @@ def _minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> 
     if marquardt:
         # It stalls only after ever shorter steps downhill have failed, as where knots or centres have run together.
         flat |= (walk.least < walk.first) & jnp.isfinite(slope).all(1)
-    return walk.best, walk.taken - 1, walk.done & (flat | (walk.least <= EXACT**2 * exact) | jnp.isinf(walk.least))
+    converged = walk.done & (flat | (walk.least <= EXACT**2 * exact) | jnp.isinf(walk.least))
+    return Minimum(walk.best, walk.least, walk.taken - 1, converged)
 
 
-def _as_optimum(steps: Steps, loss: Callable[[Steps], Array]) -> Steps:
-    """`steps`, with the derivative that follows from the gradient of `loss` staying 0 there."""
+def as_optimum(start: Model, sample: Sample, steps: Steps, search: Search) -> Steps:
+    """`steps`, with the derivative that follows from the gradient of the rss staying 0 there.
+
+    A knot may instead rest against a limit, or on a data point where its spline has a kink. Its gradient is then not
+    0, and a small change in y leaves it where it is.
+    """
+    held = jnp.zeros(steps.shape, bool)
+    if search.allows is not None or any(term.has_kinks for term in start.basis.terms):
+        rss, slope, curvature = _gauss_newton(*lax.stop_gradient((start, sample, steps)), search.fields)
+        gain = sample.n[:, None] * divide(slope**2, 2 * jnp.diagonal(curvature, 0, 1, 2))
+        held = (
+            gain
+            > max(_RESTING, 1e4 * eps(steps)) * (rss + rounding_squares((sample.weights * sample.y**2).sum(1)))[:, None]
+        )
+
+    def gradient(moving: Steps) -> Steps:
+        slope = jax.grad(lambda at: _rss(start, sample, at, search.fields).sum())(jnp.where(held, steps, moving))
+        return jnp.where(held, moving - steps, slope)
 
     def solve_hessian(times_hessian: Callable[[Steps], Steps], values: Steps) -> Steps:
         units = jnp.eye(steps.shape[1], dtype=steps.dtype)
@@ -191,4 +221,4 @@ def _as_optimum(steps: Steps, loss: Callable[[Steps], Array]) -> Steps:
             times_hessian, values, lambda _, each: jax.vmap(solve_symmetric)(hessian, each), symmetric=True
         )
 
-    return lax.custom_root(jax.grad(loss), steps, lambda _, found: found, solve_hessian)
+    return lax.custom_root(gradient, steps, lambda _, found: found, solve_hessian)

@@ -55,10 +55,13 @@ def candidate(models: Model, index: Any) -> Model:
     return jax.tree.map(lambda leaf: leaf[:, 0 if leaf.shape[1] == 1 else index], models)
 
 
-def select_each(models: Model, data: Data, count: int, criterion: str, solver: Solver, fallback: bool) -> Any:
+def select_each(
+    models: Model, data: Data, count: int, criterion: str, solver: Solver, fallback: bool, wanted: Array | None = None
+) -> Any:
     """The winners among `count` candidates, and which datasets are settled.
 
-    A scan fits one candidate at a time, so neither memory nor compile time grows with their number.
+    A scan fits one candidate at a time, so neither memory nor compile time grows with their number. It skips those that
+    are not `wanted`, whose scores are then NaN.
     """
     data, unit = units.in_own_units(data)
     sample = sample_for(models, data, fallback or criterion == "loocv")
@@ -77,13 +80,19 @@ def select_each(models: Model, data: Data, count: int, criterion: str, solver: S
         (found, score), settled = fit(index)
         # Among candidates that all fail, the mildest failure says most about the dataset.
         milder = (score == to_beat) & jnp.isinf(score) & (found.statistics.status < leader.statistics.status)
-        wins = (index == 0) | (score < to_beat) | milder
+        wins = (best < 0) | (score < to_beat) | milder
         return (choose(wins, (found, score), state[0]), jnp.where(wins, index, best), all_settled & settled), score
+
+    def step_if_wanted(state: Any, index: Array) -> Any:
+        assert wanted is not None
+        return lax.cond(wanted[index], lambda: step(state, index), lambda: (state, jnp.full_like(state[0][1], jnp.nan)))
 
     indices = jnp.arange(count, dtype=jnp.int32)
     nobody = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), fit.eval_shape(indices[0])[0])
     ((leader, _), best, settled), scores = lax.scan(
-        step, (nobody, jnp.zeros(batch, jnp.int32), jnp.ones(batch, bool)), indices
+        step if wanted is None else step_if_wanted,
+        (nobody, jnp.full(batch, -1, jnp.int32), jnp.ones(batch, bool)),
+        indices,
     )
     frames = jax.tree.map(lambda leaf: leaf[:, None], leader.frame)
     return Winners(scores.T, best, frames, leader.coef, leader.statistics).in_user_units(criterion, unit), settled

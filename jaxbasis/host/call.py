@@ -14,7 +14,7 @@ from jaxbasis.core.pytree import Data, Tree, datasets
 from jaxbasis.host import sources
 from jaxbasis.host.chunks import map_chunks
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.precision import shifted
+from jaxbasis.host.precision import float_type, shifted
 from jaxbasis.host.shapes import Shape, with_axes
 from jaxbasis.host.sizes import LONG, padded_length
 from jaxbasis.host.traced import map_traced
@@ -116,3 +116,12 @@ class Call:
 
         again = map_chunks(kernel, parameters, data, self.dtype, self.length, cost, which)
         return jax.tree.map(patch, found, again)
+
+    def narrowed(self, tree: Tree) -> Tree:
+        """The results of the `widest` call, in this one's precision."""
+        return jax.tree.map(lambda leaf: leaf.astype(self.dtype, copy=False) if leaf.dtype.kind == "f" else leaf, tree)
+
+
+def widest(batch: Shape, n: int) -> Call:
+    """A host call in float64, which long sums are worth even where the data are float32."""
+    return Call(batch, n, float_type([], traced=False), traced=False)

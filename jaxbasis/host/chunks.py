@@ -14,7 +14,14 @@ import jax.core
 import numpy as np
 
 from jaxbasis.core.pytree import Data, datasets
-from jaxbasis.host.kernel import Kernel, compiled, compiled_for_cpu, compiled_packed, compiled_quickly_for_cpu
+from jaxbasis.host.kernel import (
+    Kernel,
+    compiled,
+    compiled_for_cpu,
+    compiled_packed,
+    compiled_packed_for_cpu,
+    compiled_quickly_for_cpu,
+)
 from jaxbasis.host.packing import pack, to_host
 from jaxbasis.host.precision import usable_devices
 from jaxbasis.host.progress import progress_bar
@@ -85,7 +92,8 @@ def _run_one(kernel: Kernel, parameters: Any, data: Data, dtype: np.dtype, lengt
     for source, (shape, kind, fill) in zip(sources, _layouts(sources, data, dtype, 1, length), strict=True):
         leaf = source[:]
         leaves.append(leaf if leaf.shape == shape and leaf.dtype == kind else _copy(leaf, np.full(shape, fill, kind)))
-    jitted = compiled_quickly_for_cpu if platform == "cpu" and length <= _SHORT else compiled_packed
+    jitted = compiled_quickly_for_cpu if length <= _SHORT else compiled_packed_for_cpu
+    jitted = jitted if platform == "cpu" else compiled_packed
     with jax.enable_x64(dtype == np.float64), jax.core.eval_context():
         return to_host(jitted(kernel, pack(structure, leaves, np)))
 

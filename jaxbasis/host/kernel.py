@@ -42,12 +42,12 @@ def _jit(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 compiled = jax.jit(_run, static_argnums=0)
 
 # On the host every core already has a chunk of its own, so splitting each loop across threads only adds waiting.
-compiled_for_cpu = _jit(
-    _run, {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
-)
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
+compiled_for_cpu = _jit(_run, _ONE_CORE)
 
 compiled_packed = jax.jit(_run_packed, static_argnums=0)
 
-# One short dataset takes far longer to compile than to fit. jax 0.10 still has XLA's older, quicker code generator.
+# One dataset takes far longer to compile than to fit. jax 0.10 still has XLA's older, quicker code generator.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+compiled_packed_for_cpu = _jit(_run_packed, _ONE_CORE | _OLDER)
 compiled_quickly_for_cpu = _jit(_run_packed, {"xla_backend_optimization_level": 1} | _OLDER)

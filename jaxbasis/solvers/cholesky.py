@@ -18,7 +18,7 @@ from jaxbasis.solvers.qr import QR
 from jaxbasis.solvers.solver import Solution, Solver, has_cancelled, rounding_floor, squares_of
 
 # Up to this growth of rounding errors, float64 coefficients have 13 digits without refinement.
-_HARMLESS_GROWTH = 1e3
+HARMLESS_GROWTH = 1e3
 # QR takes the doubtful datasets in blocks whose columns hold about this many numbers.
 _FALLBACK_BLOCK = 2**18
 
@@ -52,7 +52,7 @@ class Cholesky(Solver):
             answer = refined()
         else:
             size = total + (coef**2 * gram[:, 0]).sum(0)
-            rough = settled & ((growth > _HARMLESS_GROWTH) | has_cancelled(squares.rss, size, y.shape[1]))
+            rough = settled & ((growth > HARMLESS_GROWTH) | has_cancelled(squares.rss, size, y.shape[1]))
             answer = if_any(rough, lambda: choose(rough, refined(), (coef.T, squares)), lambda: (coef.T, squares))
         solution = Solution(
             *answer, jnp.moveaxis(factor, -1, 0), jnp.zeros_like(total), settled, jnp.ones_like(settled)

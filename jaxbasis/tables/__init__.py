@@ -3,7 +3,7 @@
 from jaxbasis.core.extras import needs
 
 with needs("tables"):
-    from jaxbasis.tables.calls import cross_check, fit, select
+    from jaxbasis.tables.calls import cross_check, fit, search_knots, select
     from jaxbasis.tables.results import Results
 
-__all__ = ["Results", "cross_check", "fit", "select"]
+__all__ = ["Results", "cross_check", "fit", "search_knots", "select"]

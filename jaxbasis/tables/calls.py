@@ -1,11 +1,13 @@
-"""`fit`, `select` and `cross_check` for a formula and a table."""
+"""The public calls, for a formula and a table."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from jaxbasis.api.cross_check import cross_check as cross_check_batch
 from jaxbasis.api.fit import fit as fit_batch
+from jaxbasis.api.search_knots import search_knots as search_batch
 from jaxbasis.api.select import select as select_batch
+from jaxbasis.bases.linear import Linear
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.results import Results
 from jaxbasis.tables.table import Table
@@ -74,3 +76,23 @@ def cross_check(
     """As `fit`, and again by descent. The summary gains `gap` and `agree`, and `options` may hold `tol`."""
     problem = Problem(formula, Table(table), by, weights, wide)
     return problem.run(cross_check_batch, several=False, common_knots=common_knots, **options)
+
+
+def search_knots(
+    formula: str, table: Any, *, by: Names | None = None, weights: Any = None, wide: bool = False, **options: Any
+) -> Results:
+    """Choose the number and the places of the knots for each dataset in a table.
+
+    Args:
+        formula: a response and one variable, as in `"y ~ x"`.
+        options: as for `jaxbasis.search_knots`, such as `degree`.
+
+    The other arguments are those of `fit`.
+    """
+    return Problem(formula, Table(table), by, weights, wide).run(search_along, several=False, **options)
+
+
+def search_along(basis: Any, x: Any, y: Any, *, intercept: bool, **options: Any) -> Any:
+    if not (isinstance(basis, Linear) and basis.size == 1 and intercept):
+        raise ValueError("To search for knots, give a response and one numeric variable alone, as in 'y ~ x'.")
+    return search_batch(x, y, col=basis.cols[0], **options)

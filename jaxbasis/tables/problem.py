@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.api.checks import FitWarning
+from jaxbasis.api.checks import FitWarning, quietly
 from jaxbasis.bases.basis import Basis
 from jaxbasis.host.values import as_numbers
 from jaxbasis.results.batched import count_statuses
@@ -69,7 +69,7 @@ class Problem:
         batches, members = [], []
         for batch in in_batches(self.layout.owners):
             data = batch.variables(self.x), batch.pad(self.y)
-            with warnings.catch_warnings(action="ignore", category=FitWarning):
+            with quietly():
                 own = batch.variables(self.per_row) | {"intercept": self.intercept}
                 batches.append(call(bases if several else bases[0], *data, **own, **options))
             members.append(batch.datasets)

@@ -83,7 +83,12 @@ class Results:
 
     def _gather(self, read: Callable[[Any], Columns]) -> Columns:
         parts, order = [read(batch) for batch in self.batches], np.argsort(np.concatenate(self.members))
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        # After a search for knots, one batch may have more coefficients than another.
+        widest = max(parts, key=len)
+        parts = [
+            {name: np.zeros(len(own)) for name in widest} | part for part, own in zip(parts, self.members, strict=True)
+        ]
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in widest}
 
     def _frame(self, datasets: np.ndarray, columns: Columns) -> Any:
         return beside(None if self.labels is None else self.labels[datasets], columns, self.backend).to_native()

@@ -1,0 +1,96 @@
+"""`search_knots`."""
+
+from typing import Any
+
+from jaxbasis.api import checks
+from jaxbasis.api.routes import run_fit
+from jaxbasis.bases import arguments
+from jaxbasis.bases.bspline import BSpline
+from jaxbasis.bases.inputs import prepare
+from jaxbasis.bases.model import Model
+from jaxbasis.bases.term import resize
+from jaxbasis.core.pytree import Data
+from jaxbasis.engine.knot_polish import polish
+from jaxbasis.engine.knot_search import Ladder, Wishes, climb
+from jaxbasis.host.call import Call, widest
+from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.values import Column
+from jaxbasis.likelihood.gaussian import CRITERIA
+from jaxbasis.results.fit import Fit
+from jaxbasis.solvers.cholesky import Cholesky
+
+_USUAL_MOST = 40
+# A trial costs as much as the knots that it has room for, so on the host a search starts with room for these.
+_FIRST_ROOM = 8
+
+
+def search_knots(
+    x: Any,
+    y: Any,
+    *,
+    degree: int = 3,
+    max_knots: int | None = None,
+    criterion: str = "bic",
+    min_knots: int = 0,
+    min_points: int | None = None,
+    weights: Any = None,
+    col: Column = None,
+) -> Fit:
+    """Fit a `BSpline` with the number and the places of its knots chosen for each dataset.
+
+    The knots are in `fit.basis.knots`, padded with NaN in a batch or under `jit`. Each counts as a parameter in `edf`.
+
+    Args:
+        degree: of the pieces. With 1 this is breakpoint regression.
+        max_knots: the most knots. By default 40.
+        criterion: what chooses their number: "bic", "aicc", "aic" or "gcv". All but BIC find knots in noise.
+        min_knots: the fewest. A dataset with no room for so many is `NOT_CONVERGED`.
+        min_points: the fewest distinct values of x in a piece: at least `degree + 1`, and by default `degree + 3`.
+        col: the variable to read, if `x` is a table.
+
+    The other arguments are those of `fit`.
+    """
+    checks.check_options(y, Cholesky())
+    checks.check_choice("criterion", criterion, CRITERIA)
+    spline, fewest = BSpline(col, knots=[], degree=degree), arguments.count("min_knots", min_knots, 0)
+    most = max(_USUAL_MOST, fewest) if max_knots is None else arguments.count("max_knots", max_knots, fewest)
+    points = degree + 3 if min_points is None else arguments.count("min_points", min_points, degree + 1)
+    (spline,), data, call = prepare([spline], x, y, weights)
+    if fewest and (fewest + 1) * points > call.n:
+        raise ValueError(f"min_knots is {fewest}, but {call.n} points cannot give each piece min_points={points}.")
+    wishes = Wishes(fewest, min(most, max(call.length // points - 1, 0)), points, criterion)
+
+    def with_room(count: int) -> Model:
+        return call.flatten(Model(spline.trimmed(count), True))
+
+    if call.traced:
+        model = with_room(wishes.most + 2)
+        ladder = call.map(Kernel(climb, (wishes,)), model, data, cost=_cost(call, model))[0]
+        model = call.map(Kernel(polish, (wishes, True)), (model, ladder), data, cost=2 * model.size)
+    else:
+        model = _on_host(widest(call.batch, call.n), with_room, data, wishes)
+    result = Fit(call.restore(run_fit(call, model, data, Cholesky())))
+    checks.warn_of_trouble(call, result.status)
+    return result
+
+
+def _on_host(call: Call, with_room: Any, data: Data, wishes: Wishes) -> Model:
+    """Each stage has room for no more knots than it needs."""
+    kernel, full = Kernel(climb, (wishes,)), wishes.most + 2
+    small = with_room(min(max(_FIRST_ROOM, wishes.fewest + 2), full))
+    ladder, settled = call.map(kernel, small, data, cost=_cost(call, small))
+    if not settled.all():
+        found = _resized(ladder, full), settled
+        ladder, _ = call.redo(found, kernel, with_room(full), data, cost=_cost(call, with_room(full)))
+    room = max(-(-int(ladder.best.max()) // 4) * 4, 4)
+    parameters = with_room(room), _resized(ladder, room)
+    model = call.map(Kernel(polish, (wishes, False)), parameters, data, cost=2 * parameters[0].size)
+    return model._replace(basis=model.basis.trimmed(int(model.tuning.parameters.max())))
+
+
+def _resized(ladder: Ladder, room: int) -> Ladder:
+    return ladder._replace(knots=resize(resize(ladder.knots, room), room + 1, axis=1))
+
+
+def _cost(call: Call, model: Model) -> int:
+    return 32 + 4096 * model.size // call.length

@@ -1,0 +1,62 @@
+"""From the knots that a search found to the nearest optimum, and to fewer knots if those then do as well."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.model import Model, Tuning
+from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
+from jaxbasis.engine import optimize, units
+from jaxbasis.engine.knot_search import Ladder, Wishes, criterion_of
+from jaxbasis.engine.sample import sample_of
+from jaxbasis.likelihood.gaussian import rounding_squares
+
+# The search has done the rough work, and cubic knots that run together would creep on for long.
+_MOST_STEPS = 50
+
+
+def polish(parameters: tuple[Model, Ladder], data: Data, wishes: Wishes, differentiable: bool) -> Model:
+    model, ladder = parameters
+    data, _ = units.in_own_units(data)
+    sample, count = sample_of(data, 1), datasets((parameters, data))
+    model, ladder = model.bound(digests_of(model.basis, data.x)), spread(ladder, count)
+    fixed, held = lax.stop_gradient((model, sample))
+    ordered = per_dataset(jnp.sort, jnp.where(held.weights > 0, held.x[0], jnp.inf))
+    distinct = jnp.where(jnp.diff(ordered, prepend=-jnp.inf) > 0, ordered, jnp.inf)
+
+    def with_knots(model: Model, knots: Array) -> Model:
+        return model._replace(basis=model.basis._replace(knots=knots))
+
+    def is_roomy(moved: Model, index: Array) -> Array:
+        spline: Any = moved.basis
+        own = distinct[index if len(distinct) > 1 else slice(1)]
+        edges = jnp.pad(jnp.sort(spline.knots), [(0, 0), (0, 1)], constant_values=jnp.nan)
+        below = (own[:, None] < jnp.where(jnp.isnan(edges), jnp.inf, edges)[:, :, None]).sum(2)
+        real = jnp.pad(jnp.isfinite(edges[:, :-1]), [(0, 0), (1, 0)], constant_values=True)
+        return ((jnp.diff(below, prepend=0) >= wishes.points) | ~real).all(1)
+
+    search = optimize.Search(("knots",), None, _MOST_STEPS, None, is_roomy)
+    floor = rounding_squares((held.weights * held.y**2).sum(1))
+
+    def try_fewer(state: Any) -> Any:
+        best, size, going = state
+        knots = ladder.knots[jnp.arange(count), size]
+        start = with_knots(fixed, jnp.where(going[:, None], knots, jnp.nan))
+        found = optimize.minimise(start, held, jnp.zeros_like(knots), search)
+        score = criterion_of(wishes.criterion, model, jnp.maximum(found.rss / floor, 1), size, held.n)
+        moved: Any = optimize.moved_by(start, found.steps, search.fields).basis
+        wins = going & ((size == ladder.best) | (score < best[0]))
+        return choose(wins, (score, moved.knots, found.taken), best), size - 1, wins & (size > wishes.fewest)
+
+    nothing = jnp.zeros(count, floor.dtype), ladder.knots[:, 0], jnp.zeros(count, jnp.int32)
+    (_, knots, taken), _, _ = lax.while_loop(
+        lambda state: state[2].any(), try_fewer, (nothing, ladder.best, jnp.ones(count, bool))
+    )
+    model = with_knots(model, jnp.sort(knots))
+    if differentiable:
+        steps = optimize.as_optimum(model, sample, jnp.zeros_like(knots), search)
+        model = optimize.moved_by(model, steps, search.fields)
+    found = jnp.isfinite(knots).sum(1)
+    return model._replace(tuning=Tuning(found.astype(floor.dtype), taken, found >= wishes.fewest))

@@ -1,0 +1,194 @@
+"""How many knots, and where: adding, moving and removing them, with every trial scored from the knot table.
+
+A knot's place is its rank among the distinct values of x, so that proposals follow the density of the data, owe
+nothing to its units, and say at once how many values each piece holds.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import eps
+from jaxbasis.core.pytree import Data, per_dataset, spread
+from jaxbasis.engine import units
+from jaxbasis.engine.knot_sets import solve_sets, tabulate
+from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.likelihood.gaussian import Squares, statistics
+from jaxbasis.likelihood.status import status_of
+
+# Each step tries this many knot sets.
+_TRIALS = 48
+# A move counts if it lowers AIC by this much, on the way and at the end. That doubles with each round of the knots.
+_GAIN = 0.1, 1e-5
+# On the way, a size is left after so many moves in a row that do not count.
+_PATIENCE = 5
+_RISING, _FALLING, _SETTLING, _DONE = range(4)
+
+
+class Wishes(NamedTuple):
+    fewest: int
+    most: int
+    points: int
+    """The fewest distinct values of x that a piece may hold."""
+    criterion: str
+
+
+class Ladder(NamedTuple):
+    """The best knots seen of each number, padded with NaN."""
+
+    knots: Float[Array, "batch sizes capacity"]
+    best: Int[Array, " batch"]
+
+
+class _Walk(NamedTuple):
+    places: Float[Array, " capacity"]
+    """In order, and then inf."""
+    loss: Array
+    """n log rss."""
+    size: Array
+    focus: Array
+    moves: Array
+    idle: Array
+    phase: Array
+    steps: Array
+    seen: Float[Array, "sizes capacity"]
+    losses: Float[Array, " sizes"]
+    cramped: Array
+    """Whether it would have gone on to more knots than there is room for."""
+
+
+def criterion_of(name: str, model: Model, rss: Array, knots: Array, n: Array) -> Array:
+    """Up to a constant. Each knot counts twice: for its place, and for its coefficient."""
+    edf, yes = (model.bandwidth + 2 * knots).astype(rss.dtype), jnp.asarray(True)
+    status = status_of(n, edf, deficient=~yes, invalid=~jnp.isfinite(rss), converged=yes)
+    return getattr(statistics(Squares(rss, rss, 0 * rss), n, jnp.zeros_like(rss), knots, edf, status), name)
+
+
+def climb(model: Model, data: Data, wishes: Wishes) -> tuple[Ladder, Bool[Array, " batch"]]:
+    """`model` is a spline with as many NaN knots as there is room for. A dataset that wants more is not settled."""
+    data, _ = units.in_own_units(lax.stop_gradient(data))
+    sample = sample_of(data, 1)
+    return per_dataset(functools.partial(_climb, wishes), model.bound(digests_of(model.basis, data.x)), sample)
+
+
+def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]:
+    spline: Any = model.basis
+    tabled, capacity, dtype = (
+        tabulate(sample.x[0], sample.weights, sample.y, spline.degree),
+        spline.count,
+        sample.y.dtype,
+    )
+    x, n = tabled.table.x, sample.n.astype(dtype)
+    ranks = jnp.cumsum(jnp.diff(x, prepend=x[0]) > 0, dtype=jnp.int32)
+    values, top = jnp.full_like(x, x[-1]).at[ranks].set(x, indices_are_sorted=True), ranks[-1].astype(dtype)
+    index, sizes = jnp.arange(capacity), jnp.arange(capacity + 1)
+    floor = 100 * eps(x) * tabled.null + jnp.finfo(dtype).tiny
+
+    def knots_at(places: Array) -> Array:
+        below = jnp.clip(places, 0, top).astype(jnp.int32)
+        knots = values[below] + (places - below.astype(dtype)) * (values[below + 1] - values[below])
+        return jnp.where(jnp.isfinite(places), knots, jnp.nan)
+
+    def losses_of(places: Float[Array, "trials capacity"]) -> Array:
+        splines = spread(jax.tree.map(lambda leaf: leaf[None], spline), len(places))._replace(knots=knots_at(places))
+        solved = solve_sets(tabled, splines)
+        starts = jnp.pad(jnp.ceil(places), [(0, 0), (1, 1)], constant_values=((0, 0), (0, jnp.inf)))
+        roomy = (jnp.diff(jnp.minimum(starts, top + 1)) >= wishes.points) | jnp.isinf(starts[:, :-1])
+        sound = (roomy.all(1) | jnp.isinf(places[:, 0])) & (solved.error < jnp.maximum(solved.rss, floor))
+        return jnp.where(sound, n * jnp.log(jnp.maximum(solved.rss, floor) / floor), jnp.inf)
+
+    def best_size(losses: Array) -> Array:
+        scores = criterion_of(wishes.criterion, model, jnp.exp(losses / n), sizes, sample.n)
+        allowed = (sizes >= wishes.fewest) & (sizes <= wishes.most)
+        return jnp.maximum(jnp.where(allowed & ~jnp.isnan(scores), scores, jnp.inf).argmin(), wishes.fewest)
+
+    def step(walk: _Walk) -> _Walk:
+        settling = walk.phase == _SETTLING
+        # A broken line has a small local minimum between each pair of points, which polishing would not leave.
+        rested = walk.idle >= jnp.where(
+            settling, (16 if spline.has_kinks else 2) * walk.size, jnp.minimum(walk.size, _PATIENCE)
+        )
+        rested = (walk.steps > 0) & (rested | jnp.isinf(walk.loss))
+        leader = best_size(walk.losses)
+        # A bump takes several knots before any of them pays, and a larger set, thinned out, often beats a smaller.
+        wants_more = (walk.size < jnp.minimum(leader + 3 + leader // 4, wishes.most + 2)) & jnp.isfinite(walk.loss)
+        wants_fewer = walk.size > jnp.maximum(leader - 2, jnp.maximum(wishes.fewest, 1))
+        rising = (walk.phase == _RISING) & wants_more
+        phase = jnp.where(rising, _RISING, jnp.where(wants_fewer, _FALLING, _SETTLING))
+        phase = jnp.where(rested, jnp.where(settling, _DONE, phase), walk.phase)
+        cramped = walk.cramped | (rested & rising & (walk.size == capacity))
+
+        # After a rest the walk goes on from the best set seen of its size, and to settle, of the best size.
+        size = jnp.where(rested & (phase >= _SETTLING), leader, walk.size)
+        places, loss = jnp.where(rested, walk.seen[size], walk.places), jnp.where(rested, walk.losses[size], walk.loss)
+        adding, removing = rested & (phase == _RISING), rested & (phase == _FALLING)
+        # Moves spread out from where a knot last came or went.
+        turn = walk.moves % jnp.maximum(size, 1)
+        which = jnp.where(adding, size, (walk.focus + (turn + 1) // 2 * (1 - turn % 2 * 2)) % jnp.maximum(size, 1))
+        finest = jnp.sqrt(jnp.exp(jnp.minimum((loss - walk.losses[0]) / n, 0)) / n) / jnp.where(settling, 1000, 10)
+        draws = jnp.asarray(_draws(max(_TRIALS, capacity)), dtype)[walk.steps % _DRAWS]
+        without = jnp.where(index[None] == jnp.arange(max(_TRIALS, capacity))[:, None] % size, jnp.inf, places[None])
+        moved = _proposals(places, which, top, adding, finest, draws)
+        trials = jnp.sort(jnp.where(removing, without, jnp.where(adding | (size > 0), moved, places[None])), axis=1)
+        losses = losses_of(trials)
+        least, size = losses.min(), size + adding - removing
+        taken = adding | removing | (least < loss)
+        rounds = (walk.moves // jnp.maximum(size, 1)).astype(dtype)
+        gained = rested | (least < loss - jnp.where(settling, _GAIN[1], _GAIN[0]) * 2**rounds)
+        focus = jnp.where(rested, (trials[losses.argmin()] != places).argmax(), walk.focus)
+        places, loss = jnp.where(taken, trials[losses.argmin()], places), jnp.where(taken, least, loss)
+        record = (sizes == size) & (loss < walk.losses)
+        return _Walk(
+            places,
+            loss,
+            size,
+            focus,
+            jnp.where(rested, 0, walk.moves + 1),
+            jnp.where(gained, 0, walk.idle + 1),
+            jnp.where(cramped, _DONE, phase),
+            walk.steps + 1,
+            jnp.where(record[:, None], places[None], walk.seen),
+            jnp.where(record, loss, walk.losses),
+            cramped,
+        )
+
+    none, zero = jnp.full((capacity + 1, capacity), jnp.inf, dtype), sizes[0]
+    walk = _Walk(none[0], none[0, 0], zero, zero, zero, zero, zero, zero, none, none[:, 0], zero > 0)
+    walk = lax.while_loop(lambda walk: walk.phase != _DONE, step, walk)
+    return Ladder(knots_at(walk.seen), best_size(walk.losses)), ~walk.cramped
+
+
+def _proposals(
+    places: Array, which: Array, top: Array, adding: Array, finest: Array, draws: Array
+) -> Float[Array, "trials capacity"]:
+    """Knot `which` put anywhere, or nudged alone or with its neighbours, or made by splitting another knot in two."""
+    anywhere, shifts, count = draws[0], draws[2:].T, jnp.isfinite(places).sum(dtype=top.dtype)
+    index, kind, span = jnp.arange(len(places))[None], np.arange(len(anywhere))[:, None] % 4, top / (1 + count)
+    offset, other = index - which, (anywhere * count).astype(index.dtype)[:, None]
+    nudges = jnp.take_along_axis(shifts, jnp.clip(offset + 2, 0, 4), 1) * (span * finest ** draws[1])[:, None]
+    nudged = places[None] + jnp.where(abs(offset) <= np.where(kind == 2, 2, 0), nudges, 0)
+    placed = jnp.where(offset == 0, (anywhere * top)[:, None], places[None])
+    apart = shifts[:, :2] * (span ** (draws[1] ** 0.5) / 3)[:, None]
+    split = jnp.where(
+        offset == 0, places[other] + apart[:, :1], places[None] + jnp.where(index == other, apart[:, 1:], 0)
+    )
+    return jnp.where((kind == 3) & (count > 0), split, jnp.where(adding | (kind == 0), placed, nudged))
+
+
+_DRAWS = 61
+
+
+def _draws(trials: int) -> Float[np.ndarray, "draws 7 trials"]:
+    """Seeded, so that a search is a function of its data. Trials beyond the usual number repeat the first."""
+    rng = np.random.default_rng(0)
+    even = (np.arange(_TRIALS) + 4 * rng.random((_DRAWS, 1))) / _TRIALS % 1
+    sizes = rng.random((_DRAWS, _TRIALS))
+    draws = np.concatenate([even[:, None], sizes[:, None], rng.normal(size=(_DRAWS, 5, _TRIALS))], axis=1)
+    return draws[:, :, np.arange(trials) % _TRIALS]

@@ -1,0 +1,26 @@
+site_name: jaxbasis
+theme: readthedocs
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Start: [tutorial.md, from-r.md, cli.md]
+  - Fitting: [data.md, bases.md, fitting.md, smoothing.md, knots.md, uncertainty.md, collinearity.md, autodiff.md]
+  - Other tools: [tables.md, cubes.md, plots.md, scikit-learn.md, saving.md]
+  - Inside: [scale.md, speed.md, architecture.md]
+  - reference.md
