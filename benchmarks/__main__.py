@@ -5,12 +5,12 @@ import json
 import subprocess
 import sys
 
-from benchmarks import autodiff, first_calls, knots, least_squares, smoothing, tall, workload
+from benchmarks import autodiff, counts, first_calls, knots, least_squares, smoothing, tall, workload
 from benchmarks.workload import measure
 
 WORKLOADS = {
     each.__name__: each
-    for module in (least_squares, first_calls, tall, smoothing, knots, autodiff)
+    for module in (least_squares, first_calls, tall, smoothing, knots, counts, autodiff)
     for each in module.WORKLOADS
 }
 HEADER = ["Workload", "jaxbasis", "Peer", "Its time", "Ratio", "Target", "Limit", "Compilations", "Memory"]

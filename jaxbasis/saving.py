@@ -37,7 +37,7 @@ from jaxbasis.core.pytree import Module
 from jaxbasis.engine import estimate
 from jaxbasis.engine.select import Winners
 from jaxbasis.engine.verdict import Verdict
-from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.criteria import Statistics
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Members, Selection
 from jaxbasis.solvers.solver import Progress

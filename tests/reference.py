@@ -14,6 +14,7 @@ FOLDER = Path(os.environ.get("JAXBASIS_REFERENCE", Path(__file__).parents[2] / "
 needed = pytest.mark.skipif(not FOLDER.is_dir(), reason="the reference results are absent")
 CASES = json.loads((FOLDER / "cases.json").read_text()) if FOLDER.is_dir() else []
 QUICK = {
+    "poisson_glm_quakes",
     "pspline_2_reml_quakes",
     "semiparametric_wage",
     "tensor_quakes",
@@ -23,8 +24,12 @@ QUICK = {
 }
 
 
-def cases(*, penalised, modes=("single", "by_group", "by_column")):
-    chosen = [c for c in CASES if c["family"] == "gaussian" and bool(c["select"]) == penalised and c["mode"] in modes]
+def cases(*, penalised, gaussian=True, modes=("single", "by_group", "by_column")):
+    chosen = [
+        c
+        for c in CASES
+        if (c["family"] == "gaussian") == gaussian and bool(c["select"]) == penalised and c["mode"] in modes
+    ]
     return [pytest.param(case, id=case["id"], marks=[] if case["id"] in QUICK else pytest.mark.slow) for case in chosen]
 
 

@@ -144,3 +144,25 @@ def test_nist_digits_are_near_those_of_numpy_qr(name):
     assert digits(fit.coef) > digits(scipy.linalg.solve_triangular(r, q.T @ y)) - 1.5
     close(fit.r_squared, certified["r_squared"], 1e-12)
     assert fit.sigma == pytest.approx(certified["residual_sd"], rel=1e-9, abs=1e-8 * (name == "Wampler1"))
+
+
+@pytest.mark.parametrize("case", [each for p in (False, True) for each in reference.cases(penalised=p, gaussian=False)])
+def test_families_match_r(case):
+    x, y, _ = reference.problem(case)
+    fit, expected = jb.fit(reference.basis(case["terms"]), x, y, family=case["family"]), case["expect"]
+    at, tolerance = expected["predict"], 1e-5 if case["select"] else 1e-8
+    assert (fit.n, fit.status) == (expected["n"], jb.Status.OK)
+    for name in ("edf", "deviance", "dispersion", "gcv", *["loglik", "bic"] * (not case["select"])):
+        close(getattr(fit, name), expected[name], tolerance)
+    close(fit.aic, expected["aic_edf"] or expected["aic"], tolerance)
+    close(fit.r_squared, 1 - expected["deviance"] / expected["null_deviance"], tolerance)
+    close(fit.predict(x)[expected["fitted_rows"]], expected["fitted"], tolerance)
+    close(fit.predict(at["x"], scale="link"), at["link"], tolerance)
+    close(fit.predict_se(at["x"], scale="link"), at["se"], tolerance)
+    close(fit.interval(at["x"]), [at["ci_lower"], at["ci_upper"]], tolerance)
+    for name, linear in expected["linear"].items():
+        close(fit.coef_se[fit.names.index(name)], linear["se"], tolerance)
+        row = next(line for line in fit.summary().splitlines() if line.startswith(f"{name} "))
+        assert float(row.split()[-1]) == pytest.approx(linear["p_value"], rel=1e-3, abs=0)
+    for smooth in expected["smooths"]:
+        close(fit.term_edf[smooth["term"]], smooth["edf"], tolerance)

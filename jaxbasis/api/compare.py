@@ -8,6 +8,7 @@ from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.engine.uncertainty import reference_df
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import common_batch
+from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.likelihood.status import is_usable
 from jaxbasis.likelihood.tails import f_tail
 from jaxbasis.results.comparison import Comparison
@@ -15,7 +16,9 @@ from jaxbasis.results.fit import Fit
 
 
 def compare(smaller: Fit, larger: Fit) -> Comparison:
-    """The F test of whether `larger` fits each dataset better than chance would, as R's `anova` gives it.
+    """Whether `larger` fits each dataset better than chance would, as R's `anova` gives it.
+
+    It is the F test for Gaussian noise, and otherwise the likelihood-ratio test.
 
     Both must be fitted to the same rows, and `larger` must be able to give every curve that `smaller` can. With
     penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and at least 1 more
@@ -24,6 +27,8 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     for name, fit in (("smaller", smaller), ("larger", larger)):
         if not isinstance(fit, Fit):
             raise TypeError(f"{name} must be a Fit, not a {type(fit).__name__}.")
+    if smaller.family != larger.family or larger.family in ROBUST:
+        raise ValueError(f"A test needs one family with a likelihood, not {smaller.family!r} and {larger.family!r}.")
     common_batch([("smaller", smaller.shape), ("larger", larger.shape)])
     xp, usable = namespace(smaller, larger), is_usable(smaller.status) & is_usable(larger.status)
     fewer, more = _test_df(smaller), _test_df(larger)
@@ -37,10 +42,15 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     _refuse(usable, grows, "larger has no more columns than smaller. Pass the smaller model first.")
     tested = usable & same_rows & grows & (residual_df > 0)
     df, residual_df, n = (xp.where(tested, each, 1) for each in (df, residual_df, larger.n.astype(df.dtype)))
-    # The likelihoods hold the ratio of the two rss, and in them fits that are exact but for rounding tie.
-    gain = xp.where(tested, larger.loglik, 0) - xp.where(tested, smaller.loglik, 0)
-    statistic = xp.expm1(xp.maximum(2 * gain / n, 0)) * residual_df / df
-    found = statistic, df, residual_df, f_tail(statistic, df, residual_df)
+    gain = 2 * xp.maximum(xp.where(tested, larger.loglik, 0) - xp.where(tested, smaller.loglik, 0), 0)
+    if larger.family == "gamma":
+        gain = xp.where(tested, smaller.deviance - larger.deviance, 0) / xp.where(tested, larger.dispersion, 1)
+    if larger.family == "gaussian":
+        # The likelihoods hold the ratio of the two rss, and in them fits that are exact but for rounding tie.
+        statistic = xp.expm1(gain / n) * residual_df / df
+        found = statistic, df, residual_df, f_tail(statistic, df, residual_df)
+    else:
+        found = gain, df, residual_df, f_tail(xp.maximum(gain, 0) / df, df, xp.full_like(df, np.inf))
     return Comparison(*(xp.where(tested, each, np.nan)[()] for each in found))
 
 

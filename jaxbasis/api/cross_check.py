@@ -6,7 +6,6 @@ from jaxbasis.api import checks
 from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_fit
 from jaxbasis.bases.basis import Basis
-from jaxbasis.bases.inputs import prepare
 from jaxbasis.engine.gap import gap_between
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.cross_check import CrossCheck
@@ -25,6 +24,8 @@ def cross_check(
     intercept: bool = True,
     solver: Solver = Descent(),
     smoothing: Any = "reml",
+    family: str = "gaussian",
+    offset: Any = None,
     tol: float | None = None,
 ) -> CrossCheck:
     """Fit by the closed form and by `solver`, and say whether their fitted values agree.
@@ -37,9 +38,9 @@ def cross_check(
     """
     checks.check_basis("basis", basis)
     checks.check_options(y, solver)
-    options = read_options([basis], intercept, smoothing)
+    options = read_options([basis], intercept, smoothing, family)
     check_settings(None, None, tol)
-    (basis,), data, call = prepare([basis], x, y, weights, smoothing=options.smoothing)
+    (basis,), data, call = options.read([basis], x, y, weights, offset)
     model = call.flatten(options.model(basis, len(call.batch)))
     closed, descent = (run_fit(call, model, data, each) for each in (Cholesky(), solver))
     both = (

@@ -6,7 +6,6 @@ from jaxbasis.api import checks
 from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_fit
 from jaxbasis.bases.basis import Basis
-from jaxbasis.bases.inputs import prepare
 from jaxbasis.results.fit import Fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
@@ -21,8 +20,10 @@ def fit(
     intercept: bool = True,
     solver: Solver = Cholesky(),
     smoothing: Any = "reml",
+    family: str = "gaussian",
+    offset: Any = None,
 ) -> Fit:
-    """Fit y = Bω + ε by least squares, to one dataset or to a batch.
+    """Fit y = Bω + ε by least squares, or by the likelihood of another family, to one dataset or to a batch.
 
     Args:
         basis: what B is made of. It is bound to `x` first.
@@ -33,11 +34,14 @@ def fit(
         solver: how to minimise the sum of squares.
         smoothing: for a basis with penalties, what chooses each dataset's λ: "reml", "gcv" or "aic". Or λ itself, from
             0 to inf: a scalar, or `(..., penalties)`.
+        family: "gaussian"; "poisson", "negative_binomial" or "gamma", with a log link; "binomial", with a logit link
+            and trials as weights; or, against outliers, "huber" or "bisquare".
+        offset: `(..., n)`, added to Bω. For counts it is the log of the exposure.
     """
     checks.check_basis("basis", basis)
     checks.check_options(y, solver)
-    options = read_options([basis], intercept, smoothing)
-    (basis,), data, call = prepare([basis], x, y, weights, smoothing=options.smoothing)
+    options = read_options([basis], intercept, smoothing, family)
+    (basis,), data, call = options.read([basis], x, y, weights, offset)
     model = call.flatten(options.model(basis, len(call.batch)))
     result = Fit._of(_reported=call.restore(run_fit(call, model, data, solver)))
     checks.warn_of_trouble(call, result.status)

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbasis.api.checks import check_choice
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import namespace
 from jaxbasis.host.shapes import with_axes
+from jaxbasis.likelihood.families import FAMILIES, LINKED, ROBUST
 from jaxbasis.smoothing.criteria import SMOOTHING_CRITERIA
 
 
@@ -18,6 +21,12 @@ class Options(NamedTuple):
     criterion: str | None
     smoothing: Any
     """λ, if the user gave them."""
+    family: str
+
+    def read(self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False) -> Any:
+        """As `prepare`."""
+        bases, data, call = prepare(bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset)
+        return bases, data if self.family in LINKED else call.less_offset(data), call
 
     def model(self, basis: Basis, batch_axes: int, stacked: bool = False) -> Model:
         """`basis` has its levels, and that many batch axes, and one of candidates if it is `stacked`."""
@@ -31,16 +40,27 @@ class Options(NamedTuple):
                 )
             lam = with_axes(namespace(lam).broadcast_to(lam, (*lam.shape[:-1], count)), batch_axes + 1)
             lam = lam[..., None, :] if stacked else lam
-        model = Model._of(basis=basis, intercept=self.intercept, tuning=None, smoothing=lam, criterion=criterion)
+        model = Model._of(
+            basis=basis, intercept=self.intercept, tuning=None, smoothing=lam, criterion=criterion, family=self.family
+        )
         if not self.intercept and not model.size:
             raise ValueError(f"{basis!r} has no columns, so without an intercept there is nothing to fit.")
         return model
 
 
-def read_options(bases: Sequence[Basis], intercept: Any, smoothing: Any) -> Options:
+def read_options(bases: Sequence[Basis], intercept: Any, smoothing: Any, family: Any = "gaussian") -> Options:
     intercept = arguments.flag("intercept", intercept)
+    check_choice("family", family, FAMILIES)
     if isinstance(smoothing, str) and smoothing.lower() in SMOOTHING_CRITERIA:
-        return Options(intercept, smoothing.lower(), None)
+        allowed = () if family in ROBUST else ("reml",) if family in LINKED else SMOOTHING_CRITERIA
+        if smoothing.lower() not in allowed and any(basis.is_penalised for basis in bases):
+            way = (
+                "Use 'reml', or give λ"
+                if allowed
+                else "It has no likelihood to choose by, so give λ, as in smoothing=1.0"
+            )
+            raise ValueError(f"smoothing={smoothing!r} is not for family={family!r}. {way}.")
+        return Options(intercept, smoothing.lower(), None, family)
     if isinstance(smoothing, str | bool) or smoothing is None:
         raise ValueError(f"smoothing must be one of {SMOOTHING_CRITERIA}, or λ itself, not {smoothing!r}.")
     lam = arguments.floats("smoothing", smoothing)
@@ -48,4 +68,4 @@ def read_options(bases: Sequence[Basis], intercept: Any, smoothing: Any) -> Opti
         raise ValueError(f"smoothing must be at least 0, not {smoothing!r}.")
     if not any(basis.is_penalised for basis in bases):
         raise ValueError(f"smoothing gives λ, but {bases[0]!r} has no penalty. Use PSpline, or put Ridge around it.")
-    return Options(intercept, None, lam)
+    return Options(intercept, None, lam, family)

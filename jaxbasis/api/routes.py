@@ -94,7 +94,9 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
 
 def _is_tabled(call: Call, models: Model, count: int, criterion: str, solver: Solver) -> bool:
     enough = count >= _MANY_KNOT_SETS and call.n >= _TABLE_PAYS
-    return enough and models.spline is not None and solver.hasty and criterion != "loocv"
+    return (
+        enough and models.spline is not None and solver.hasty and models.family == "gaussian" and criterion != "loocv"
+    )
 
 
 def _select_tabled(call: Call, models: Model, data: Data, count: int, criterion: str, solver: Solver) -> Winners:
@@ -119,7 +121,12 @@ def _at_once(call: Call, solver: Solver) -> bool:
 
 
 def _can_share(call: Call, model: Model, data: Data, solver: Solver, candidates: int) -> bool:
-    if not solver.closed_form or data.y.shape[0] < _MANY_DATASETS or datasets((model.basis, data.x, data.weights)) > 1:
+    if (
+        model.family != "gaussian"
+        or not solver.closed_form
+        or data.y.shape[0] < _MANY_DATASETS
+        or datasets((model.basis, data.x, data.weights)) > 1
+    ):
         return False
     if candidates * model.size * call.length > _MOST_SHARED or len(model.basis.penalised) > 1:
         return False

@@ -14,8 +14,8 @@ from jaxbasis.engine.knot_polish import polish
 from jaxbasis.engine.knot_search import Ladder, Wishes, climb
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.values import Column
-from jaxbasis.likelihood.gaussian import CRITERIA
+from jaxbasis.host.values import Column, column_names
+from jaxbasis.likelihood.criteria import CRITERIA
 from jaxbasis.results.fit import Fit
 from jaxbasis.solvers.cholesky import Cholesky
 
@@ -55,6 +55,8 @@ def search_knots(
     spline, fewest = BSpline(col, knots=[], degree=degree), arguments.count("min_knots", min_knots, 0)
     most = max(_USUAL_MOST, fewest) if max_knots is None else arguments.count("max_knots", max_knots, fewest)
     points = degree + 3 if min_points is None else arguments.count("min_points", min_points, degree + 1)
+    if col is None and (names := column_names(x)) is not None:
+        raise TypeError(f"x has the columns {names}: say which to read, as in col={names[0]!r}.")
     (spline,), data, call = prepare([spline], x, y, weights)
     if fewest and (fewest + 1) * points > call.n:
         raise ValueError(f"min_knots is {fewest}, but {call.n} points cannot give each piece min_points={points}.")
@@ -67,6 +69,7 @@ def search_knots(
         model = with_room(wishes.most + 2)
         ladder = call.map(Kernel(climb, (wishes,)), model, data, cost=_cost(call, model))[0]
         model = call.map(Kernel(polish, (wishes, True)), (model, ladder), data, cost=2 * model.size)
+        model = model._replace(basis=model.basis.trimmed(wishes.most))
     else:
         model = _on_host(widest(call.batch, call.n), with_room, data, wishes)
     result = Fit(call.restore(run_fit(call, model, data, Cholesky())))

@@ -7,11 +7,11 @@ from jaxbasis.api import checks, families
 from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_select
 from jaxbasis.bases.basis import Basis
-from jaxbasis.bases.inputs import prepare
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.verdict import judge
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.likelihood.gaussian import CRITERIA
+from jaxbasis.likelihood.criteria import CRITERIA
+from jaxbasis.likelihood.families import FAMILIES, ROBUST
 from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
@@ -29,6 +29,8 @@ def select(
     intercept: bool = True,
     solver: Solver = Cholesky(),
     smoothing: Any = "reml",
+    family: str = "gaussian",
+    offset: Any = None,
 ) -> Selection:
     """Fit every candidate to every dataset, on the same rows, and choose for each dataset the lowest score.
 
@@ -41,15 +43,20 @@ def select(
     """
     checks.check_choice("criterion", criterion, SELECTION_CRITERIA)
     checks.check_options(y, solver)
+    checks.check_choice("family", family, FAMILIES)
+    if family in ROBUST:
+        raise ValueError(f"family={family!r} has no likelihood, so no criterion can choose among its fits. Call fit.")
+    if family != "gaussian" and criterion == "loocv":
+        raise ValueError(f"criterion='loocv' is for least squares. For family={family!r} use one of {CRITERIA}.")
     if isinstance(candidates, Basis):
         count = families.count_stacked(candidates)
-        options = read_options([candidates], intercept, smoothing)
-        (basis,), data, call = prepare([candidates], x, y, weights, stacked=True, smoothing=options.smoothing)
+        options = read_options([candidates], intercept, smoothing, family)
+        (basis,), data, call = options.read([candidates], x, y, weights, offset, stacked=True)
         found = [families.stacked_family(options.model(basis, len(call.batch), stacked=True), count, data)]
     else:
         bases = checks.check_candidates(candidates)
-        options = read_options(bases, intercept, smoothing)
-        bases, data, call = prepare(bases, x, y, weights, smoothing=options.smoothing)
+        options = read_options(bases, intercept, smoothing, family)
+        bases, data, call = options.read(bases, x, y, weights, offset)
         found = list(families.listed_families(bases, data, options, len(call.batch)))
     winners = [run_select(call, call.flatten(each.models), each.real, each.data, criterion, solver) for each in found]
     members = tuple(each.members for each in found)

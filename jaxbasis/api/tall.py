@@ -30,7 +30,7 @@ _SKETCH = 126
 
 
 def is_tall(call: Call, model: Model, solver: Solver) -> bool:
-    if call.traced or call.n <= LONG or not solver.closed_form:
+    if call.traced or call.n <= LONG or not solver.closed_form or model.family != "gaussian":
         return False
     return all(term.placed(lambda: [np.zeros(0)]) is not None for term in model.basis.terms)
 

@@ -27,6 +27,7 @@ def prepare(
     stacked: bool = False,
     resuming: bool = False,
     smoothing: Any = None,
+    offset: Any = None,
 ) -> tuple[list[Any], Data, Call]:
     """Read the data to which bases are to be bound or fitted.
 
@@ -36,13 +37,12 @@ def prepare(
     Any λ in `smoothing`, which has penalties on its last axis, have a say in the batch shape and the kind of call.
     """
     bases, terms, variables = _read(bases, x)
-    if has_labels(y) or has_labels(weights):
+    given = {"y": y, "weights": weights, "offset": offset}
+    if any(map(has_labels, given.values())):
         columns = {term.describe(col): pick(x, col) for term in terms for col in term.cols}
-        check_labels(columns, {"y": y, "weights": weights})
+        check_labels(columns, given)
     named = _named(terms, variables)
-    response = [
-        (name, read_response(name, value)) for name, value in (("y", y), ("weights", weights)) if value is not None
-    ]
+    response = [(name, read_response(name, value)) for name, value in given.items() if value is not None]
     n = shapes.observations(named + response, fitting=y is not None and not resuming)
     own = [pair for basis in bases for pair in batch_shapes(basis)]
     batch = shapes.common_batch(
@@ -78,16 +78,17 @@ def prepare(
 
 
 def prepare_points(
-    basis: Any, x: Any, held: Any, batch: shapes.Shape, dtype: np.dtype | None
+    basis: Any, x: Any, held: Any, batch: shapes.Shape, dtype: np.dtype | None, offset: Any = None
 ) -> tuple[Data, Call, tuple[int, ...]]:
     """Read the points at which a bound basis is evaluated, for a pytree `held` of that `batch` shape.
 
     Also returns the shape of one dataset's points: `()` for a scalar.
     """
     _, terms, variables = _read([basis], x)
-    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((held, variables)))
+    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((held, variables, offset)))
     measured = _measured(terms, variables) if dtype is None else [np.empty(0, dtype)]
-    named = _named(terms, variables)
+    offset = None if offset is None else as_numbers("offset", offset)
+    named = _named(terms, variables) + ([] if offset is None else [("offset", offset)])
     vectors = [(name, array) for name, array in named if array.ndim]
     points = (shapes.observations(vectors, fitting=False),) if vectors else ()
     batch = shapes.common_batch([("the fit", batch)] + [(name, array.shape[:-1]) for name, array in vectors])
@@ -98,7 +99,9 @@ def prepare_points(
             array = array if array.ndim else array.reshape(1).repeat(call.n)
             array = array if term.origin is None else precision.shifted(array, term.origin[position])
             arrays.append(call.flatten_data(array))
-    return Data(tuple(arrays)), call, points
+    if offset is not None:
+        offset = call.flatten_data(offset if offset.ndim else offset.reshape(1).repeat(call.n))
+    return Data(tuple(arrays), offset=offset), call, points
 
 
 def evaluate(kernel: Kernel, basis: Any, x: Any) -> Any:

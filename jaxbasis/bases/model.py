@@ -40,6 +40,7 @@ class Model(Module):
     """The λ that the user gave. A fit takes them out before it builds B, which a batch may share though they differ."""
     criterion: str | None = eqx.field(static=True, default=None)
     """Or else what chooses them."""
+    family: str = eqx.field(static=True, default="gaussian")
 
     def bound(self, digests: Sequence[Any]) -> Self:
         """Unlike the other methods, for a kernel's whole batch."""

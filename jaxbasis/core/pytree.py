@@ -40,6 +40,7 @@ class Data(NamedTuple):
     x: tuple[Any, ...]
     y: Any = None
     weights: Any = None
+    offset: Any = None
 
 
 def datasets(tree: Any) -> int:

@@ -34,6 +34,8 @@ class KnotTable(NamedTuple):
     """x, w and wy, in the order of x. The rows that are not in use follow, with the last x and no weight."""
     entries: Float[Array, "levels*blocks terms"]
     n: Int[Array, ""]
+    firsts: Float[Array, " blocks"]
+    """Each block's least x. A search among these stays in cache."""
 
     @property
     def x(self) -> Float[Array, " padded"]:
@@ -65,7 +67,7 @@ def table_of(x: Float[Array, " n"], weights: Array, y: Array, degree: int) -> Kn
         return (jnp.where(on_left, merged, suffixes), jnp.where(on_left, prefixes, merged)), entries.T
 
     sizes = 1 << jnp.arange(max(blocks - 1, 1).bit_length(), dtype=jnp.int32)
-    return KnotTable(points, lax.scan(level, (own, own), sizes)[1].reshape(-1, len(own)), n)
+    return KnotTable(points, lax.scan(level, (own, own), sizes)[1].reshape(-1, len(own)), n, low)
 
 
 def tabled_equations(table: KnotTable, splines: Spline) -> tuple[Band, Float[Array, "p sets"]]:
@@ -74,7 +76,8 @@ def tabled_equations(table: KnotTable, splines: Spline) -> tuple[Band, Float[Arr
     degree, (sets, count), blocks = splines.degree, edges.shape, table.points.shape[1]
     # The end pieces go on for ever, and dead ones are empty.
     place = jnp.arange(count, dtype=jnp.int32)[:, None]
-    cuts = jnp.searchsorted(table.x, edges.T).astype(jnp.int32)
+    block = jnp.maximum(jnp.searchsorted(table.firsts, edges.T).astype(jnp.int32) - 1, 0)
+    cuts = block * _BLOCK + (look_up(table.points[0], block) < edges.T[:, :, None]).sum(2, dtype=jnp.int32)
     cuts = jnp.where(place == 0, 0, jnp.where(place > last[None], table.n, jnp.minimum(cuts, table.n)))
     start, stop, low, high = (each.ravel() for each in (cuts[:-1], cuts[1:], edges.T[:-1], edges.T[1:]))
 

@@ -32,11 +32,11 @@ class Penalised(Design):
 
 
 def with_penalty(
-    design: Design, weights: Array, y: Array, penalty: Float[Array, "batch p"]
+    design: Design, weights: Array, y: Array, penalty: Float[Array, "batch p"], towards: Array | None = None
 ) -> tuple[Design, Array, Array]:
-    """The design, weights and y whose plain least squares is the penalised problem."""
+    """The design, weights and y whose plain least squares is the problem with ω drawn `towards` something, or 0."""
     taller = Penalised(design.info, design.broken, design.bandwidth, design.constant, design)
-    return taller, _join(weights, penalty), _join(y, jnp.zeros_like(penalty[:1]))
+    return taller, _join(weights, penalty), _join(y, jnp.zeros_like(penalty[:1]) if towards is None else towards)
 
 
 def _join(*parts: Array) -> Array:

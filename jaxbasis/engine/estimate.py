@@ -11,7 +11,8 @@ from jaxbasis.core.arrays import if_any
 from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
 from jaxbasis.core.rules import worth_keeping
 from jaxbasis.engine.sample import Sample
-from jaxbasis.likelihood.gaussian import Squares, Statistics, statistics
+from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.gaussian import Squares, statistics
 from jaxbasis.likelihood.status import has_answer, status_of
 from jaxbasis.smoothing.solve import strength
 from jaxbasis.solvers.cholesky import factorise
@@ -73,18 +74,22 @@ def factored(frame: Frame) -> Frame:
     return frame._replace(factor=factor, smoothing=smoothing._replace(deferred=jnp.zeros(1, bool)))
 
 
-def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array) -> Statistics:
-    """The status and criteria of solutions. All arguments broadcast, so they may have an axis of candidates too."""
+def standing(frame: Frame, live: Array, n: Array, invalid: Array, converged: Array) -> tuple[Array, Array, Array]:
+    """The rank, edf and status."""
     rank = worth_keeping((frame.factor[..., 0] > 0).sum(-1, dtype=jnp.int32))
-    edf = rank.astype(squares.rss.dtype)
+    edf = rank.astype(frame.factor.dtype)
     if frame.smoothing is not None:
         edf = edf - frame.smoothing.lost.sum(-1)
     if (tuning := frame.model.tuning) is not None:
         edf, converged = edf + tuning.parameters, converged & tuning.converged
-    invalid = invalid | ~jnp.isfinite(squares.rss + squares.total)
-    status = status_of(sample.n, edf, deficient=rank < live.sum(-1), invalid=invalid, converged=converged)
+    return rank, edf, status_of(n, edf, deficient=rank < live.sum(-1), invalid=invalid, converged=converged)
+
+
+def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array) -> Statistics:
+    """Of least-squares solutions. All arguments broadcast, so they may have an axis of candidates too."""
+    counts = standing(frame, live, sample.n, invalid | ~jnp.isfinite(squares.rss + squares.total), converged)
     squares = squares if frame.model.intercept else squares._replace(null=squares.total)
-    return statistics(squares, sample.n, sample.log_weights, rank, edf, status)
+    return statistics(squares, sample.n, sample.log_weights, *counts)
 
 
 def blank_unanswered(coef: Array, statistics: Statistics) -> Array:

@@ -59,4 +59,4 @@ def polish(parameters: tuple[Model, Ladder], data: Data, wishes: Wishes, differe
         steps = optimize.as_optimum(model, sample, jnp.zeros_like(knots), search)
         model = optimize.moved_by(model, steps, search.fields)
     found = jnp.isfinite(knots).sum(1)
-    return model._replace(tuning=Tuning(found.astype(floor.dtype), taken, found >= wishes.fewest))
+    return model._replace(tuning=Tuning(found.astype(floor.dtype), taken, (found >= wishes.fewest) & ~ladder.blind))

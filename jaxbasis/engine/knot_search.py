@@ -15,12 +15,12 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import eps
+from jaxbasis.core.arrays import divide, eps, root
 from jaxbasis.core.pytree import Data, per_dataset, spread
 from jaxbasis.engine import units
 from jaxbasis.engine.knot_sets import solve_sets, tabulate
 from jaxbasis.engine.sample import Sample, sample_of
-from jaxbasis.likelihood.gaussian import Squares, statistics
+from jaxbasis.likelihood.gaussian import Squares, rounding_squares, statistics
 from jaxbasis.likelihood.status import status_of
 
 # Each step tries this many knot sets.
@@ -45,6 +45,8 @@ class Ladder(NamedTuple):
 
     knots: Float[Array, "batch sizes capacity"]
     best: Int[Array, " batch"]
+    blind: Bool[Array, " batch"]
+    """Whether there was room for a knot, and rounding left no way to score one."""
 
 
 class _Walk(NamedTuple):
@@ -81,7 +83,7 @@ def climb(model: Model, data: Data, wishes: Wishes) -> tuple[Ladder, Bool[Array,
 def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]:
     spline: Any = model.basis
     tabled, capacity, dtype = (
-        tabulate(sample.x[0], sample.weights, sample.y, spline.degree),
+        tabulate(sample.x[0], sample.weights, _detrended(sample, spline.degree), spline.degree),
         spline.count,
         sample.y.dtype,
     )
@@ -89,7 +91,7 @@ def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]
     ranks = jnp.cumsum(jnp.diff(x, prepend=x[0]) > 0, dtype=jnp.int32)
     values, top = jnp.full_like(x, x[-1]).at[ranks].set(x, indices_are_sorted=True), ranks[-1].astype(dtype)
     index, sizes = jnp.arange(capacity), jnp.arange(capacity + 1)
-    floor = 100 * eps(x) * tabled.null + jnp.finfo(dtype).tiny
+    floor = 100 * eps(x) * tabled.null + rounding_squares((sample.weights * sample.y**2).sum())
 
     def knots_at(places: Array) -> Array:
         below = jnp.clip(places, 0, top).astype(jnp.int32)
@@ -162,7 +164,25 @@ def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]
     none, zero = jnp.full((capacity + 1, capacity), jnp.inf, dtype), sizes[0]
     walk = _Walk(none[0], none[0, 0], zero, zero, zero, zero, zero, zero, none, none[:, 0], zero > 0)
     walk = lax.while_loop(lambda walk: walk.phase != _DONE, step, walk)
-    return Ladder(knots_at(walk.seen), best_size(walk.losses)), ~walk.cramped
+    blind = jnp.isinf(walk.losses[1]) & (top + 1 >= 2 * wishes.points) & (wishes.most > 0)
+    return Ladder(knots_at(walk.seen), best_size(walk.losses), blind), ~walk.cramped
+
+
+def _detrended(sample: Sample, degree: int) -> Array:
+    """y less its polynomial, which every spline holds. A strong trend would leave the table no digits for the rest."""
+
+    def without(values: Array, unit: Array) -> Array:
+        return values - (sample.weights * values * unit).sum() * unit
+
+    def normalised(values: Array, units: list[Array]) -> Array:
+        values = jnp.where(sample.weights > 0, functools.reduce(without, 2 * units, values), 0)
+        return divide(values, root((sample.weights * values**2).sum()))
+
+    units = [normalised(jnp.ones_like(sample.y), [])]
+    x = normalised(sample.x[0], units)
+    for _ in range(degree):
+        units.append(normalised(x * units[-1], units))
+    return functools.reduce(without, 2 * units, sample.y)
 
 
 def _proposals(
@@ -179,7 +199,10 @@ def _proposals(
     split = jnp.where(
         offset == 0, places[other] + apart[:, :1], places[None] + jnp.where(index == other, apart[:, 1:], 0)
     )
-    return jnp.where((kind == 3) & (count > 0), split, jnp.where(adding | (kind == 0), placed, nudged))
+    trials = jnp.where((kind == 3) & (count > 0), split, jnp.where(adding | (kind == 0), placed, nudged))
+    # Where points are scarce, only even spacing may have room for one more knot.
+    even = jnp.where(index <= which, jnp.floor((index + 1) * (top + 1) / (count + 2)) - 0.5, jnp.inf)
+    return trials.at[1].set(jnp.where(adding, even[0], trials[1]))
 
 
 _DRAWS = 61

@@ -46,7 +46,7 @@ class Solved(NamedTuple):
     coef: Float[Array, "sets p"]
     rss: Float[Array, " sets"]
     error: Float[Array, " sets"]
-    """How far rounding may have moved the rss, which is a difference. It is inf if the factor cannot be trusted."""
+    """How far rounding may have moved the rss, which is a difference. It is inf if the factorisation broke down."""
     growth: Float[Array, " sets"]
 
 
@@ -61,7 +61,7 @@ def solve_sets(tabled: Tabled, splines: Any) -> Solved:
     least = jnp.full_like(right, float(jnp.finfo(right.dtype).tiny) ** 0.25) * jnp.sqrt(tabled.table.points[1].max())
     factor, projected, growth = factorise(gram, right, least)
     coef = triangular.backward(factor, projected)
-    error = jnp.where(growth < eps(coef) ** -0.5, eps(coef) * (tabled.null + (coef**2 * gram[:, 0]).sum(0)), jnp.inf)
+    error = jnp.where(jnp.isfinite(growth), eps(coef) * (tabled.null + (coef**2 * gram[:, 0]).sum(0)), jnp.inf)
     return Solved(jnp.moveaxis(factor, -1, 0), coef.T, tabled.null - (projected**2).sum(0), error, growth)
 
 
@@ -87,7 +87,8 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
             invalid = sample.invalid | ~per_dataset(Model.valid, own)
             found = assess(frame, column_info(own, [solved.rss]).live, counts, squares, invalid, jnp.asarray(True))
             tolerance = jnp.minimum(_RSS_TOLERANCE[solved.rss.dtype.name], 0.02 / sample.n.astype(solved.rss.dtype))
-            scores = jnp.where(solved.error < tolerance * solved.rss, getattr(found, criterion), jnp.nan)
+            sure = (solved.error < tolerance * solved.rss) & (solved.growth < eps(solved.rss) ** -0.5)
+            scores = jnp.where(sure, getattr(found, criterion), jnp.nan)
             coef = blank_unanswered(jnp.where(solved.factor[:, :, 0] > 0, solved.coef + tabled.mean, 0), found)
             return spread(Estimate(frame, coef, found), size), scores, solved.growth
 

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model, Tuning
 from jaxbasis.core.arrays import divide, eps, inner_products
+from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, take_datasets
 from jaxbasis.designs.choice import design_for
 from jaxbasis.engine import units
@@ -143,7 +144,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         more = {} if curvature is None else {"curvature": curvature}
         return optimizer.update(grad, walk.inner, walk.steps, value=value, grad=grad, value_fn=value_fn, **more)
 
-    def advance(index: Array, walk: _Walk) -> _Walk:
+    def advance(index: Any, walk: _Walk) -> _Walk:
         """One step for the datasets at `index`."""
         own = take_datasets(sample, index)
         rss, slope, curvature = look(take_datasets(start, index), own, walk.steps)
@@ -159,7 +160,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
             mark=jnp.where(gained, rss, walk.mark),
             idle=jnp.where(gained, 0, walk.idle + 1),
         )
-        updates, inner = jax.vmap(update)(index, seen, rss, slope, curvature)
+        updates, inner = jax.vmap(update)(jnp.arange(count)[index], seen, rss, slope, curvature)
         # A start that is invalid has nowhere to go, nor has a fit that is exact.
         done = (seen.idle >= patience) | (seen.least <= take_datasets(exact, index)) | jnp.isinf(seen.least)
         if marquardt:
@@ -169,17 +170,11 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
     def going(walk: _Walk) -> Array:
         return ~walk.done & (walk.taken <= max_steps)
 
-    def step(walk: _Walk) -> _Walk:
-        # A block at a time, which those that finish leave to others, so that a few slow datasets hold up no crowd.
-        index = jnp.flatnonzero(going(walk), size=max(count // BLOCKS, min(count, 16)), fill_value=going(walk).argmax())
-        moved = advance(index, jax.tree.map(lambda leaf: leaf[index], walk))
-        return jax.tree.map(lambda old, new: old.at[index].set(new), walk, moved)
-
     exact = eps(at_start) ** 2 * (sample.weights * sample.y**2).sum(1)
     infinite, zero = jnp.full(count, jnp.inf, at_start.dtype), jnp.zeros(count, jnp.int32)
     inner = spread(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], optimizer.init(at_start[0])), count)
     walk = _Walk(at_start, inner, at_start, infinite, infinite, infinite, zero, zero, zero > 0)
-    walk = lax.while_loop(lambda walk: going(walk).any(), step, walk)
+    walk = until_done(advance, going, walk, max(count // BLOCKS, 16))
     if q > _MOST_FOR_MARQUARDT:
         return Minimum(walk.best, walk.least, walk.taken - 1, walk.done & (walk.least < walk.first))
     # A stall is no optimum if moving one parameter alone still promises to lower AIC by 1.

@@ -17,6 +17,7 @@ from jaxbasis.designs.choice import dense_design, design_for
 from jaxbasis.designs.design import to_square
 from jaxbasis.engine.estimate import Frame, factored, split_blanks
 from jaxbasis.engine.textbook import is_deficient
+from jaxbasis.likelihood.families import LINKED
 from jaxbasis.solvers import triangular
 
 Evaluate = Callable[[Sequence[Array]], tuple[Array, Array]]
@@ -33,37 +34,56 @@ class Curve(NamedTuple):
     """One summand of the basis, centred, whose variables alone are given. None is the whole."""
     full_rank: bool = False
     """A promise that no live column was dropped."""
+    response: bool = False
+    """Whether to undo the link."""
 
 
 def predict(parameters: tuple[Frame, Array], data: Data, curve: Curve) -> Float[Array, "batch n"]:
     """The whole curve of a fit of full rank needs only the frame's model."""
     frame, (coef, answered) = factored(parameters[0]), split_blanks(parameters[1])
-    x, finite = per_dataset(without_gaps, data.x)
+    x, finite = _points(data)
 
     def values_at(x: Sequence[Array]) -> tuple[Array, Array]:
         if curve.summand is not None:
             columns, broken = _rows(frame, curve.summand, x)
             return (coef[:, :, None] * columns).sum(1), broken
         design = design_for(frame.model, x, datasets((parameters, data)))
-        return design.matvec(coef.T), design.broken
+        return _on_scale(frame, design.matvec(coef.T), data, curve), design.broken
 
     values, broken = _derivative(values_at, curve)(x)
     return jnp.where(answered & finite & ~broken & _determined(frame, x, curve), values, jnp.nan)
 
 
-def unit_errors(frame: Frame, data: Data, curve: Curve) -> Float[Array, "batch n"]:
+def unit_errors(parameters: tuple[Frame, Array | None], data: Data, curve: Curve) -> Float[Array, "batch n"]:
     """‖R⁻ᵀb‖ for each row b: the standard errors if σ were 1. Datasets that share a frame share these too."""
-    frame = factored(frame)
-    x, finite = per_dataset(without_gaps, data.x)
-    columns, broken = _derivative(lambda x: _rows(frame, curve.summand, x), curve)(x)
+    frame, coef = factored(parameters[0]), parameters[1]
+    x, finite = _points(data)
+
+    def rows_at(x: Sequence[Array]) -> tuple[Array, Array]:
+        columns, broken = _rows(frame, curve.summand, x)
+        if coef is None:
+            return columns, broken
+        # The delta method, for the response scale.
+        eta = (split_blanks(coef)[0][:, :, None] * columns).sum(1)
+        slope = jax.jvp(lambda eta: _on_scale(frame, eta, data, curve), (eta,), (jnp.ones_like(eta),))[1]
+        return columns * slope[:, None], broken
+
+    columns, broken = _derivative(rows_at, curve)(x)
     return jnp.where(finite & ~broken & _determined(frame, x, curve), root(unit_variances(frame, columns)), jnp.nan)
 
 
+def _points(data: Data) -> tuple[list[Array], Bool[Array, "batch n"]]:
+    x, finite = per_dataset(without_gaps, data.x)
+    return x, finite if data.offset is None else finite & jnp.isfinite(data.offset)
+
+
+def _on_scale(frame: Frame, linear: Array, data: Data, curve: Curve) -> Array:
+    eta = linear if data.offset is None else linear + jnp.where(jnp.isfinite(data.offset), data.offset, 0)
+    return LINKED[frame.model.family].mean(eta) if curve.response else eta
+
+
 def unit_variances(frame: Frame, columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
-    inverse = triangular.inverse(jnp.moveaxis(frame.factor, 0, -1))
-    if len(columns) == 1:
-        return (einsum("pkb,pn->bkn", inverse, columns[0]) ** 2).sum(1)
-    return (einsum("bpk,bpn->bkn", jnp.moveaxis(inverse, -1, 0), columns) ** 2).sum(1)
+    return triangular.squared_norms(triangular.inverse(jnp.moveaxis(frame.factor, 0, -1)), columns)
 
 
 def _rows(frame: Frame, summand: int | None, x: Sequence[Array]) -> tuple[Float[Array, "batch p n"], Array]:

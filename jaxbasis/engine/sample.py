@@ -22,6 +22,7 @@ class Sample(Module):
     log_weights: Float[Array, " batch"]
     invalid: Bool[Array, " batch"]
     careful: bool = eqx.field(static=True)
+    offset: Float[Array, "batch n"] | None = None
 
     @property
     def focus(self) -> Bool[Array, "batch n"] | None:
@@ -42,8 +43,10 @@ def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
     """
     y = jnp.zeros_like(data.x[0][:1]) if data.y is None else data.y
     weights = jnp.ones_like(y[:1]) if data.weights is None else data.weights
-    wanted = _all([weights != 0, *(~jnp.isnan(array) for array in (*data.x, y, weights))])
-    sound = _all([weights > 0, *(jnp.isfinite(array) for array in (*data.x[:arity], y, weights))])
+    offsets = [] if data.offset is None else [data.offset]
+    offset = None if data.offset is None else jnp.where(jnp.isfinite(data.offset), data.offset, 0)
+    wanted = _all([weights != 0, *(~jnp.isnan(array) for array in (*data.x, y, weights, *offsets))])
+    sound = _all([weights > 0, *(jnp.isfinite(array) for array in (*data.x[:arity], y, weights, *offsets))])
     x, invalid = list(data.x[:arity]), jnp.zeros(1, bool)
     if careful:
         x = [per_dataset(lambda variable: without_gaps([variable], snap=True)[0][0], each) for each in x]
@@ -56,9 +59,13 @@ def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
             if y.dtype == jnp.float64
             else wanted.sum(1, dtype=jnp.int32)
         )
-        return Sample(x, y, wanted.astype(y.dtype) if careful else wanted, n, jnp.zeros(1, y.dtype), invalid, careful)
+        return Sample(
+            x, y, wanted.astype(y.dtype) if careful else wanted, n, jnp.zeros(1, y.dtype), invalid, careful, offset
+        )
     log_weights = jnp.log(jnp.where(wanted, weights, 1)).sum(1)
-    return Sample(x, y, jnp.where(wanted, weights, 0), wanted.sum(1, dtype=jnp.int32), log_weights, invalid, careful)
+    return Sample(
+        x, y, jnp.where(wanted, weights, 0), wanted.sum(1, dtype=jnp.int32), log_weights, invalid, careful, offset
+    )
 
 
 def _all(conditions: list[Array]) -> Array:

@@ -15,7 +15,7 @@ from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.fit import estimate, sample_for
 from jaxbasis.engine.uncertainty import leave_one_out
-from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.criteria import Statistics
 from jaxbasis.solvers.solver import Solver
 
 
@@ -63,7 +63,7 @@ def select_each(
     A scan fits one candidate at a time, so neither memory nor compile time grows with their number. It skips those that
     are not `wanted`, whose scores are then NaN.
     """
-    data, unit = units.in_own_units(data)
+    data, unit = units.in_own_units(data, models.family)
     sample = sample_for(models, data, fallback or criterion == "loocv")
     digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
     batch = datasets((models, data))

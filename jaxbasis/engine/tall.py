@@ -10,7 +10,7 @@ from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.choice import augmented_gram, compressed_design, dense_design
 from jaxbasis.engine.estimate import Estimate, Reported, assess, blank_unanswered
-from jaxbasis.engine.fit import solve_model
+from jaxbasis.engine.least_squares import least_squares
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.textbook import report
 from jaxbasis.likelihood.gaussian import Squares
@@ -48,7 +48,7 @@ def conclude(parameters: tuple[Model, Array, Array, Totals], _data: Data) -> Rep
     design = compressed_design(model._replace(smoothing=None), jnp.swapaxes(rows[:, :, :-1], 1, 2))
     y = rows[:, :, -1]
     sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
-    solution, frame, invalid = solve_model(model, design, sample, QR(), fallback=True)
+    solution, frame, invalid = least_squares(model, design, sample, QR(), fallback=True)
     constant, ones = jnp.ones(model.size, y.dtype).at[1:].set(design.constant == "sum"), design.ones(y)
     mean = (weights * ones * y).sum(1) / weights.sum(1)
     null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, level))

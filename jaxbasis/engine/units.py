@@ -10,15 +10,16 @@ from jaxtyping import Float
 
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Estimate
-from jaxbasis.likelihood.gaussian import CRITERIA, Statistics
+from jaxbasis.likelihood.criteria import CRITERIA, Statistics
+from jaxbasis.likelihood.families import LINKED
 
 # Sizes are rounded to a power of this, so ordinary data keeps the unit 1 and dividing by a unit is exact.
 _STEP = 16
 
 
-def in_own_units(data: Data) -> tuple[Data, Float[Array, " batch"] | None]:
-    """Data whose weighted y is of a moderate size, and each dataset's unit. The unit is None in float64."""
-    if data.y.dtype == jnp.float64:
+def in_own_units(data: Data, family: str = "gaussian") -> tuple[Data, Float[Array, " batch"] | None]:
+    """Data whose weighted y is of a moderate size, and each dataset's unit. It is None in float64 and with a link."""
+    if data.y.dtype == jnp.float64 or family in LINKED:
         return data, None
     weights = 1 if data.weights is None else data.weights
     unused = functools.reduce(jnp.logical_or, map(jnp.isnan, data.x), weights == 0)
@@ -53,4 +54,6 @@ def restore_statistics(found: Statistics, unit: Array | None) -> Statistics:
         return found
     changed: dict[str, Any] = {name: restore_criterion(name, getattr(found, name), found.n, unit) for name in CRITERIA}
     loglik = restore_criterion("loglik", -2 * found.loglik, found.n, unit) / -2
+    if found.sigma is not None and found.dispersion is not None:
+        changed |= {"sigma": found.sigma * unit, "dispersion": found.dispersion * unit * unit}
     return found._replace(rss=found.rss * unit * unit, loglik=loglik, **changed)

@@ -10,10 +10,14 @@ from jaxtyping import Float, Int
 from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.select import Winners
-from jaxbasis.likelihood.gaussian import CRITERIA, Statistics
+from jaxbasis.likelihood.criteria import CRITERIA, Statistics
 from jaxbasis.likelihood.status import Status, is_usable
 
-_BLANKS = {"edf": np.nan, "rss": np.nan, "r_squared": np.nan, "loglik": -np.inf} | dict.fromkeys(CRITERIA, np.inf)
+_BLANKS = (
+    dict.fromkeys(["edf", "rss", "r_squared", "deviance", "theta"], np.nan)
+    | {"loglik": -np.inf}
+    | dict.fromkeys(CRITERIA, np.inf)
+)
 
 
 class Verdict(NamedTuple):
@@ -47,7 +51,11 @@ def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, member
         leader = jax.tree.map(lambda new, old, wins=wins: xp.where(wins, new, old), rival, leader)
     score, position, family, found = leader
     usable = xp.isfinite(score)
-    lost = {name: xp.where(usable, getattr(found, name), blank) for name, blank in _BLANKS.items()}
+    lost = {
+        name: xp.where(usable, getattr(found, name), blank)
+        for name, blank in _BLANKS.items()
+        if getattr(found, name) is not None
+    }
     # AICc can rule out a fit that is otherwise sound, for want of points.
     status = xp.where(usable | ~is_usable(found.status), found.status, int(Status.SATURATED))
     return Verdict(scores, xp.where(usable, position, -1), family, found._replace(status=status, **lost))
@@ -56,5 +64,7 @@ def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, member
 def _log_gcv(found: Statistics) -> Any:
     """n log(gcv) up to a constant, which unlike gcv itself is within float32's range for any y."""
     xp, usable = namespace(found), is_usable(found.status)
+    if found.deviance is not None:
+        return found.gcv
     n = xp.maximum(found.n, 1).astype(found.edf.dtype)
     return -2 * found.loglik - 2 * n * xp.log1p(xp.where(usable, -found.edf / n, 0))

@@ -57,6 +57,14 @@ class Call:
         array = self._flatten(array.astype(self.dtype))
         return array if array.shape[1] else jnp.full((len(array), 1), jnp.nan, self.dtype)
 
+    def less_offset(self, data: Data) -> Data:
+        """Where the link is the identity, an offset is just taken from y."""
+        if data.offset is None:
+            return data
+        return data._replace(
+            y=data.y - data.offset if self.traced else sources.Shifted(data.y, data.offset), offset=None
+        )
+
     def _flatten(self, leaf: Any) -> Any:
         if not self.traced:
             return sources.flatten(leaf, self.batch)
@@ -81,8 +89,8 @@ class Call:
         else:
             values, part = np.empty(0), dataclasses.replace(self, n=LONG)
             for start in range(0, self.n, LONG):
-                x = tuple(sources.Window(source, start, start + LONG) for source in data.x)
-                found = part.map(kernel, parameters, Data(x), cost=cost)[:, : self.n - start]
+                some = jax.tree.map(lambda source, start=start: sources.Window(source, start, start + LONG), data)
+                found = part.map(kernel, parameters, some, cost=cost)[:, : self.n - start]
                 values = values if start else np.empty((len(found), self.n, *found.shape[2:]), found.dtype)
                 values[:, start : start + LONG] = found
         values = self.restore(values[:, : points[0]] if points else values[:, 0])

@@ -103,7 +103,7 @@ def _layouts(sources: list[Any], data: Data, dtype: np.dtype, size: int, length:
 
     Added observations have NaN in x, which leaves them out, and 0 elsewhere.
     """
-    fills = [np.nan] * len(data.x) + [0.0 for array in (data.y, data.weights) if array is not None]
+    fills = [np.nan] * len(data.x) + [0.0 for array in data[1:] if array is not None]
     fixed = len(sources) - len(fills)
     rows = [size if source.shape[0] > 1 else 1 for source in sources]
     parameters = zip(rows, sources[:fixed], strict=False)

@@ -27,14 +27,15 @@ class Gathered:
 
 
 class Shifted:
-    """Flat datasets less an origin for each."""
+    """Flat datasets less an origin for each, or for each observation. Either may be shared."""
 
     def __init__(self, source: Any, origin: Any) -> None:
         self.source, self.origin = source, origin
-        self.shape, self.dtype = source.shape, np.dtype(float)
+        self.shape, self.dtype = np.broadcast_shapes(source.shape, origin.shape), np.dtype(float)
 
     def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
-        return self.source[chunk] - self.origin[chunk if self.origin.shape[0] > 1 else slice(None)]
+        a, b = (each[chunk if each.shape[0] > 1 else slice(None)] for each in (self.source, self.origin))
+        return np.subtract(a, b, dtype=float)
 
 
 class Window:
@@ -46,7 +47,8 @@ class Window:
 
     def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
         if isinstance(self.source, Shifted):
-            return Shifted(Window(self.source.source, self.rows.start, self.rows.stop), self.source.origin)[chunk]
+            parts = self.source.source, self.source.origin
+            return Shifted(*(Window(a, self.rows.start, self.rows.stop) if a.shape[1] > 1 else a for a in parts))[chunk]
         if isinstance(self.source, Gathered):
             return Gathered(self.source.array[..., self.rows], self.source.batch)[chunk]
         return self.source[:, self.rows][chunk]

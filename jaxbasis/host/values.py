@@ -96,7 +96,7 @@ def _in_days(name: str, array: np.ndarray) -> np.ndarray:
 
 def pick(x: Any, column: Column) -> Any:
     """The variable of `x` that a term reads, still in the caller's form."""
-    names = _column_names(x)
+    names = column_names(x)
     if names is not None and column in names:
         return x[column]
     if isinstance(column, str):
@@ -116,7 +116,7 @@ def pick(x: Any, column: Column) -> Any:
     return array[..., column]
 
 
-def _column_names(x: Any) -> list[Any] | None:
+def column_names(x: Any) -> list[Any] | None:
     if isinstance(x, Mapping):
         return list(x)
     if isinstance(x, np.ndarray):

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.scipy import special
 
 from jaxbasis.core.arrays import namespace
+from jaxbasis.likelihood.special import stirling_rest
 
 # With more degrees of freedom than these in its denominator, F is χ² to within the rounding of its fraction.
 _MOST_DF = {"float64": 1e9, "float32": 2e4}
@@ -28,10 +29,12 @@ def t_critical(level: Any, df: Any) -> Any:
     """The t with P(|T| < t) = `level`. `df` is positive, and may be inf."""
     if namespace(level, df) is jnp:
         return _t_critical(*jnp.broadcast_arrays(jnp.asarray(1 - level, df.dtype), df))
-    from scipy.special import stdtrit
+    from scipy.special import ndtri, stdtrit
 
     distinct, which = np.unique(df, return_inverse=True)
-    return -stdtrit(distinct, (1 - level) / 2).astype(df.dtype)[which]
+    return -np.where(np.isinf(distinct), ndtri((1 - level) / 2), stdtrit(distinct, (1 - level) / 2)).astype(df.dtype)[
+        which
+    ]
 
 
 @jax.jit
@@ -68,9 +71,3 @@ def _log_beta(a: Array, b: Array) -> Array:
     """JAX's `betaln` has seven digits. For a large a, Stirling's series gives log Γ(a + b) − log Γ(a) in full."""
     far = (a - 0.5) * jnp.log1p(b / a) + b * jnp.log(a + b) - b + stirling_rest(a + b) - stirling_rest(a)
     return special.gammaln(b) - jnp.where(a > 20, far, special.gammaln(a + b) - special.gammaln(a))
-
-
-def stirling_rest(x: Array) -> Array:
-    """log Γ(x) − (x − ½) log x + x − ½ log 2π, to 1e-15 from x = 20 on."""
-    y = x**-2
-    return (1 / 12 - y * (1 / 360 - y * (1 / 1260 - y / 1680))) / x

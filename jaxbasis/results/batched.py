@@ -13,7 +13,7 @@ from jaxbasis.core.pytree import Data, Module
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import float_type
-from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.criteria import Statistics
 from jaxbasis.likelihood.status import Status
 
 
@@ -88,8 +88,18 @@ class Batched(Module):
         return self._each(self._statistics.rss)
 
     @property
+    def deviance(self) -> Float[Any, "*batch"]:
+        """Twice the log-likelihood that the curve loses against one through every point. For Gaussian noise, `rss`."""
+        return self.rss if self._statistics.deviance is None else self._each(self._statistics.deviance)
+
+    @property
+    def theta(self) -> Float[Any, "*batch"] | None:
+        """For the negative binomial, the θ in its variance μ + μ² / θ."""
+        return None if self._statistics.theta is None else self._each(self._statistics.theta)
+
+    @property
     def aic(self) -> Float[Any, "*batch"]:
-        """−2 loglik + 2k, where k = edf + 1 counts σ² too, as in R."""
+        """−2 loglik + 2k, where k is edf, and 1 more for any σ², θ or dispersion, as in R."""
         return self._each(self._statistics.aic)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -103,7 +113,8 @@ class Batched(Module):
         if not is_readable(self.status):
             return f"shape={self.shape}"
         if not self.shape:
-            return f"n={self.n}, edf={self.edf:.4g}, aic={self.aic:.6g}, {Status(int(self.status)).name}"
+            aic = "" if np.isnan(self.aic) else f"aic={self.aic:.6g}, "
+            return f"n={self.n}, edf={self.edf:.4g}, {aic}{Status(int(self.status)).name}"
         return f"shape={self.shape}, {count_statuses(self.status)}"
 
 

@@ -1,5 +1,6 @@
 """The result of fitting a basis."""
 
+import operator
 from typing import Any
 
 import jax
@@ -9,23 +10,23 @@ from jaxtyping import Bool, Float, Int
 from jaxbasis.bases.basis import Basis, textbook_matrix
 from jaxbasis.bases.inputs import evaluate, prepare, presented
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import is_readable, namespace
+from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine import uncertainty
-from jaxbasis.engine.estimate import Frame, Reported
+from jaxbasis.engine.estimate import Estimate, Frame, Reported
 from jaxbasis.host import shapes
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.values import Column, as_numbers, is_sparse
-from jaxbasis.likelihood.gaussian import Statistics
-from jaxbasis.likelihood.status import Status, has_answer
-from jaxbasis.likelihood.tails import t_critical
-from jaxbasis.results.batched import Batched
-from jaxbasis.results.prediction import curve_at, is_full_rank, read_request, times_each, unit_errors_at, where_each
+from jaxbasis.host.values import as_numbers, is_sparse
+from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.families import ROBUST
+from jaxbasis.likelihood.status import has_answer
+from jaxbasis.results.curves import Curves
+from jaxbasis.results.prediction import is_full_rank, times_each, where_each
 from jaxbasis.results.summary import Summary, summarise
 from jaxbasis.results.to_scipy import as_scipy_spline
 
 
-class Fit(Batched):
+class Fit(Curves):
     """One basis fitted to a dataset or a batch. It is a pytree, keeps no data, and has the batch shape in front."""
 
     _reported: Reported
@@ -38,6 +39,10 @@ class Fit(Batched):
     @property
     def _statistics(self) -> Statistics:
         return self._reported.estimate.statistics
+
+    @property
+    def _estimate(self) -> Estimate:
+        return self._reported.estimate
 
     @property
     def _frame(self) -> Frame:
@@ -65,13 +70,13 @@ class Fit(Batched):
     @property
     def coef_se(self) -> Float[Any, "*batch p"]:
         """The standard errors of `coef`, which are Bayesian under a penalty, and NaN for a dropped column."""
-        errors = times_each(self.sigma, self._unit_covariance(whole=False), 1)
+        errors = times_each(self._error_scale, self._unit_covariance(whole=False), 1)
         return namespace(self).where(self.dropped, np.nan, errors)
 
     @property
     def cov(self) -> Float[Any, "*batch p p"]:
-        """σ²(BᵀWB + S)⁻¹, with S the penalty: the covariance of `coef`. A dropped column's entries are 0."""
-        return times_each(self._variance, self._unit_covariance(whole=True), 2)
+        """The covariance of `coef`: `dispersion` × (BᵀWB + penalty)⁻¹. A dropped column's entries are 0."""
+        return times_each(self.dispersion, self._unit_covariance(whole=True), 2)
 
     def _unit_covariance(self, whole: bool) -> Any:
         kernel = Kernel(uncertainty.unit_covariance, (whole, is_full_rank(self.status)))
@@ -108,38 +113,18 @@ class Fit(Batched):
         return self._each(self._statistics.rank)
 
     @property
-    def deviance(self) -> Float[Any, "*batch"]:
-        """For Gaussian noise, `rss`."""
-        return self.rss
-
-    @property
     def sigma(self) -> Float[Any, "*batch"]:
-        """√(rss / (n − edf)): the residual standard error."""
-        xp, variance = namespace(self), self._variance
-        # The root has no finite slope at 0 or NaN.
-        return self._each(xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), variance))
-
-    @property
-    def residual_df(self) -> Float[Any, "*batch"]:
-        """n − edf."""
-        return self.n.astype(self.edf.dtype) - self.edf
-
-    @property
-    def _variance(self) -> Any:
-        return self._per(namespace(self).where(self.status == int(Status.SATURATED), 0, self.residual_df))
+        """√`dispersion`, which for Gaussian noise is √(rss / (n − edf)). For an M-estimate, the MAD scale."""
+        return self._each(self._statistics.sigma if self.family in ROBUST else self._error_scale)
 
     @property
     def sigma2_ml(self) -> Float[Any, "*batch"]:
-        """rss / n: the maximum-likelihood estimate of σ²."""
-        return self._each(self._per(self.n.astype(self.edf.dtype)))
-
-    def _per(self, count: Any) -> Any:
-        xp = namespace(self)
-        return xp.where(count > 0, self.rss / xp.where(count > 0, count, 1), np.nan)
+        """rss / n: for Gaussian noise, the maximum-likelihood estimate of σ²."""
+        return self._each(self.rss / namespace(self).maximum(self.n, 1).astype(self.rss.dtype))
 
     @property
     def r_squared(self) -> Float[Any, "*batch"]:
-        """The share of y's weighted variation that the fit explains: about 0 if there is no intercept, as in R."""
+        """The share of the null model's deviance that the fit explains. Without an intercept that model is Bω = 0."""
         return self._each(self._statistics.r_squared)
 
     @property
@@ -159,7 +144,7 @@ class Fit(Batched):
 
     @property
     def gcv(self) -> Float[Any, "*batch"]:
-        """n rss / (n − edf)²."""
+        """n deviance / (n − edf)²."""
         return self._each(self._statistics.gcv)
 
     @property
@@ -174,87 +159,41 @@ class Fit(Batched):
         progress = self._reported.estimate.progress
         return None if progress is None else progress.losses
 
-    def predict(
-        self, x: Any, derivative: int = 0, *, wrt: Column = None, term: Column = None
-    ) -> Float[Any, "*batch m"]:
-        """The fitted curve at `x`, and NaN where the data do not determine it.
-
-        Args:
-            x: in the form that was fitted. Its dataset axes broadcast with the fit's, and a variable may be a scalar.
-            derivative: the order of a derivative to give instead.
-            wrt: the variable of that derivative, if the basis reads several.
-            term: a position in `term_names`, or a variable that only one term reads, to give that term's own curve,
-                centred on the rows that were fitted. `x` then needs only its variables.
-        """
-        request = read_request([self._model.basis], derivative, wrt, term)
-        return curve_at(self._frame, self._reported.estimate.coef, self._statistics.status, x, request)
-
-    def predict_se(
-        self, x: Any, derivative: int = 0, *, wrt: Column = None, term: Column = None
-    ) -> Float[Any, "*batch m"]:
-        """The standard error of `predict` with the same arguments. Under a penalty it is Bayesian, as in mgcv."""
-        errors, points = self._unit_errors(x, derivative, wrt, term)
-        return times_each(self.sigma, errors, points)
-
-    def _unit_errors(self, x: Any, derivative: int, wrt: Column, term: Column) -> tuple[Any, int]:
-        request = read_request([self._model.basis], derivative, wrt, term)
-        errors, points = unit_errors_at(self._frame, self.coef, self._statistics.status, x, request)
-        return errors, len(points)
-
-    def interval(
-        self,
-        x: Any,
-        level: float = 0.95,
-        kind: str = "confidence",
-        *,
-        derivative: int = 0,
-        wrt: Column = None,
-        term: Column = None,
-    ) -> tuple[Float[Any, "*batch m"], Float[Any, "*batch m"]]:
-        """The lower and upper ends of a pointwise interval, by Student's t on n − edf degrees of freedom.
-
-        Args:
-            level: the chance that it covers.
-            kind: "confidence" for the curve, or "prediction" for a new observation of weight 1.
-
-        The other arguments are those of `predict`.
-        """
-        if kind not in ("confidence", "prediction"):
-            raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
-        if kind == "prediction" and (derivative or term is not None):
-            raise ValueError("kind='prediction' is for a new y. A derivative or a term has only a confidence interval.")
-        if is_readable(level) and not (np.ndim(level) == 0 and 0 < level < 1):
-            raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")
-        xp, (errors, points) = namespace(self, x), self._unit_errors(x, derivative, wrt, term)
-        if kind == "prediction":
-            errors = xp.where(xp.isnan(errors), np.nan, xp.hypot(xp.nan_to_num(errors), 1))
-        df = self.residual_df
-        reach = times_each(t_critical(level, namespace(self).where(df > 0, df, 1)), self.sigma, 0)
-        middle, half = self.predict(x, derivative, wrt=wrt, term=term), times_each(reach, errors, points)
-        return middle - half, middle + half
-
     def design_matrix(self, x: Any) -> Float[Any, "*batch n p"]:
-        """B at `x`, with its constant, so that `design_matrix(x) @ coef` is the prediction."""
+        """B at `x`, with its constant, so that `design_matrix(x) @ coef` is the prediction on the link scale."""
         basis = shapes.without_shared_axes(self._model.basis, len(self.shape))
         return evaluate(Kernel(_design_matrix, (self._model.intercept,)), basis, x)
 
-    def residuals(self, x: Any, y: Any) -> Float[Any, "*batch n"]:
-        """y less the fitted curve, unweighted."""
-        fitted, y = self.predict(x), y.toarray() if is_sparse(y) else as_numbers("y", y)
-        shapes.observations([("the prediction", fitted), ("y", y)], fitting=False)
-        shapes.common_batch([("the prediction", fitted.shape[:-1]), ("y", y.shape[:-1])])
-        return y - fitted
+    def residuals(self, x: Any, y: Any, *, offset: Any = None) -> Float[Any, "*batch n"]:
+        """y less its fitted mean, unweighted."""
+        return _beside(operator.sub, "y", y, self.predict(x, offset=offset))
 
-    def loocv(self, x: Any, y: Any, *, weights: Any = None) -> Float[Any, "*batch"]:
-        """The mean squared error of predicting each row from the others, at the same λ.
+    def robust_weights(self, x: Any, y: Any, *, weights: Any = None, offset: Any = None) -> Float[Any, "*batch n"]:
+        """For "huber" or "bisquare": the share of its weight that each row kept, from 1 down to 0 for an outlier.
 
         A `Fit` keeps no data, so it takes again those that it was fitted to.
         """
-        _, data, call = prepare([self._model.basis], x, y, weights, resuming=True, smoothing=self.smoothing)
+        if self.family not in ROBUST:
+            raise ValueError(f"family={self.family!r} gives every row its full weight. Use one of {tuple(ROBUST)}.")
+        residuals = self.residuals(x, y, offset=offset)
+        if weights is not None:
+            residuals = _beside(lambda weights, residuals: weights**0.5 * residuals, "weights", weights, residuals)
+        return ROBUST[self.family](times_each(1 / self.sigma, residuals, 1))
+
+    def loocv(self, x: Any, y: Any, *, weights: Any = None, offset: Any = None) -> Float[Any, "*batch"]:
+        """For Gaussian noise, the mean squared error of predicting each row from the others, at the same λ.
+
+        A `Fit` keeps no data, so it takes again those that it was fitted to.
+        """
+        if self.family != "gaussian":
+            raise ValueError(f"loocv is for least squares, and not for family={self.family!r}.")
+        _, data, call = prepare(
+            [self._model.basis], x, y, weights, resuming=True, smoothing=self.smoothing, offset=offset
+        )
         if call.batch != self.shape:
             raise ValueError(f"The data hold datasets of shape {call.batch}, but the fit has {self.shape}.")
-        estimate = call.flatten(self._reported.estimate)
-        scores = call.restore(call.map(Kernel(uncertainty.loocv), estimate, data, cost=3 * self._model.size))
+        given = call.flatten(self._estimate), call.less_offset(data)
+        scores = call.restore(call.map(Kernel(uncertainty.loocv), *given, cost=3 * self._model.size))
         if not call.traced and np.isnan(scores).any():
             raise ValueError("x, y and weights have not the rows that were fitted. Pass the same ones as to fit.")
         return self._each(scores)
@@ -267,12 +206,19 @@ class Fit(Batched):
         """The curve as a `scipy.interpolate.BSpline`, for splines and polynomials of one variable, or a sum of them.
 
         It is the same outside the boundary too, but has some value where `predict` has NaN. A batch must share its
-        knots. Dates are in days since 1970.
+        knots. Dates are in days since 1970, and the curve is on the link scale.
         """
         return as_scipy_spline(jax.device_get(self._reported.estimate))
 
     def __repr__(self) -> str:
-        return f"Fit({self._model.basis!r}, {self._outcome()})"
+        return f"Fit({self._model.basis!r}, {'' if self.family == 'gaussian' else self.family + ', '}{self._outcome()})"
+
+
+def _beside(operation: Any, name: str, given: Any, fitted: Any) -> Any:
+    given = given.toarray() if is_sparse(given) else as_numbers(name, given)
+    shapes.observations([("the prediction", fitted), (name, given)], fitting=False)
+    shapes.common_batch([("the prediction", fitted.shape[:-1]), (name, given.shape[:-1])])
+    return operation(given, fitted)
 
 
 def _design_matrix(basis: Basis, data: Data, intercept: bool) -> Any:

@@ -8,33 +8,43 @@ import numpy as np
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare_points
+from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.engine.estimate import Frame
 from jaxbasis.engine.predict import Curve, predict, unit_errors
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.shapes import Shape, with_more_axes
+from jaxbasis.host.shapes import with_more_axes
 from jaxbasis.host.values import Column
+from jaxbasis.likelihood.families import LINKED
 
 
 class Request(NamedTuple):
-    order: int
-    wrt: Column
-    summand: int | None
+    order: int = 0
+    wrt: Column = None
+    summand: int | None = None
+    response: bool = False
+    """Whether a link must be undone."""
+    offset: Any = None
 
 
-def read_request(bases: Sequence[Basis], derivative: Any, wrt: Column, term: Any = None) -> Request:
-    summand = None if term is None else find_summand(bases[0], term)
-    order = arguments.count("derivative", derivative, 0)
-    if order == 0:
-        return Request(0, None, summand)
-    bases = bases if summand is None else [bases[0].summands[summand]]
+def read_request(
+    models: Sequence[Model], derivative: Any, scale: Any, offset: Any, wrt: Column, term: Any = None
+) -> Request:
+    if scale not in ("response", "link"):
+        raise ValueError(f"scale must be 'response' or 'link', not {scale!r}.")
+    if term is not None and offset is not None:
+        raise ValueError("A term's own curve takes no offset.")
+    summand = None if term is None else find_summand(models[0].basis, term)
+    response = scale == "response" and term is None and models[0].family in LINKED
+    request = Request(arguments.count("derivative", derivative, 0), None, summand, response, offset)
+    if request.order == 0:
+        return request
+    bases = [model.basis if summand is None else model.basis.summands[summand] for model in models]
     terms = [term for basis in bases for term in basis.terms if not term.categorical]
     numeric = list(dict.fromkeys(col for term in terms for col in term.cols))
-    if wrt is None and len(numeric) == 1:
-        return Request(order, numeric[0], summand)
-    if wrt not in numeric:
+    if wrt not in numeric and (wrt is not None or len(numeric) != 1):
         raise ValueError(f"wrt is {wrt!r}, but must name the variable of the derivative: one of {numeric}.")
-    return Request(order, wrt, summand)
+    return request._replace(wrt=wrt if wrt in numeric else numeric[0])
 
 
 def find_summand(basis: Basis, term: Any) -> int:
@@ -59,21 +69,22 @@ def curve_at(frame: Frame, coef: Any, status: Any, x: Any, request: Request) -> 
     return _at_points(predict, (needed, coef), frame, coef, x, request, full_rank, frame.model.size)[0]
 
 
-def unit_errors_at(frame: Frame, coef: Any, status: Any, x: Any, request: Request) -> tuple[Any, Shape]:
-    """Also the shape of one dataset's points."""
-    return _at_points(unit_errors, frame, frame, coef, x, request, is_full_rank(status), 3 * frame.model.size)
+def unit_errors_at(frame: Frame, coef: Any, status: Any, x: Any, request: Request) -> tuple[Any, int]:
+    """Also how many axes one dataset's points have."""
+    parameters = frame, coef if request.response else None
+    return _at_points(unit_errors, parameters, frame, coef, x, request, is_full_rank(status), 3 * frame.model.size)
 
 
 def _at_points(
     function: Any, parameters: Any, frame: Frame, coef: Any, x: Any, request: Request, full_rank: bool, cost: int
-) -> tuple[Any, Shape]:
-    basis, (order, wrt, summand), batch = frame.model.basis, request, coef.shape[:-1]
+) -> tuple[Any, int]:
+    basis, (order, wrt, summand, response, offset), batch = frame.model.basis, request, coef.shape[:-1]
     basis = basis if summand is None else basis.summands[summand]
     along = tuple(bool(order) and col == wrt and not term.categorical for term in basis.terms for col in term.cols)
-    data, call, points = prepare_points(basis, x, (frame, coef), batch, coef.dtype)
+    data, call, points = prepare_points(basis, x, (frame, coef), batch, coef.dtype, offset)
     parameters = call.flatten(with_more_axes(parameters, len(call.batch) - len(batch)))
-    kernel = Kernel(function, (Curve(order, along, summand, full_rank),))
-    return call.map_points(kernel, parameters, data, points, cost=cost), points
+    kernel = Kernel(function, (Curve(order, along, summand, full_rank, response),))
+    return call.map_points(kernel, parameters, data, points, cost=cost), len(points)
 
 
 def where_each(mask: Any, chosen: Any, otherwise: Any, points: int = 0) -> Any:

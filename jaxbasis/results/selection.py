@@ -15,7 +15,7 @@ from jaxbasis.engine.textbook import report
 from jaxbasis.engine.verdict import Verdict
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.gaussian import Statistics
+from jaxbasis.likelihood.criteria import Statistics
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.fit import Fit
@@ -62,6 +62,11 @@ class Selection(Batched):
         return self._verdict.statistics
 
     @property
+    def family(self) -> str:
+        """The family of the noise."""
+        return self._winners[0].frames.model.family
+
+    @property
     def akaike_weights(self) -> Float[Any, "*batch candidates"]:
         """exp(−score / 2), scaled to sum to 1. A GCV or LOOCV score counts as n log(score), as on AIC's scale."""
         xp = namespace(self)
@@ -73,9 +78,11 @@ class Selection(Batched):
         odds = xp.where(usable, xp.exp(xp.where(usable, least - scores, 0) / 2), 0)
         return odds / xp.where(usable.any(-1, keepdims=True), odds.sum(-1, keepdims=True), 1)
 
-    def predict(self, x: Any, derivative: int = 0, *, wrt: Column = None) -> Float[Any, "*batch m"]:
+    def predict(
+        self, x: Any, derivative: int = 0, scale: str = "response", offset: Any = None, *, wrt: Column = None
+    ) -> Float[Any, "*batch m"]:
         """Each dataset's winner at `x`. The arguments are those of `Fit.predict`."""
-        moved = read_request([each.frames.model.basis for each in self._winners], derivative, wrt)
+        moved = read_request([each.frames.model for each in self._winners], derivative, scale, offset, wrt)
         result = None
         for family, winners in enumerate(self._winners):
             won = (self._verdict.family == family) & (self.best >= 0)

@@ -41,9 +41,7 @@ def as_scipy_spline(estimate: Estimate) -> Any:
     distinct, nodes = np.unique(knots), (1 - np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))) / 2
     x = (distinct[:-1, None] + np.diff(distinct)[:, None] * nodes).ravel()
     col = terms[0].cols[0]
-    values = curve_at(
-        estimate.frame, estimate.coef, np.zeros(()), x if col is None else {col: x}, Request(0, None, None)
-    )
+    values = curve_at(estimate.frame, estimate.coef, np.zeros(()), x if col is None else {col: x}, Request())
     spline = make_lsq_spline(x, values.astype(float), knots, degree, axis=-1, check_finite=False)
     spline.extrapolate = "periodic" if periodic else True  # pyright: ignore[reportAttributeAccessIssue]
     return spline

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.core.arrays import divide, eps
+from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import choose_last
+from jaxbasis.solvers.elimination import solve_definite
 
 Rho = Float[Array, "penalties batch"]
 
@@ -33,38 +36,47 @@ class Found(NamedTuple):
     notes: Any = None
 
 
+class _Walk(NamedTuple):
+    best: Found
+    step: Rho
+    reach: Float[Array, "1 batch"]
+    taken: Array
+
+
 def minimise(
-    look: Callable[[Rho, Any], Look],
+    look: Callable[[Rho, Any, Any], Look],
     start: Rho,
     bounds: tuple[Rho, Rho],
-    n: Array,
+    size: Array,
     skip: Any = False,
     notes: Any = None,
     longest: Any = _LONGEST_STEP,
+    block: int | None = None,
 ) -> Found:
-    """The value is a sum over `n` rows, which says how much of it is rounding. A dataset to `skip` keeps it at inf."""
+    """`look(rho, notes, index)` sees all the datasets at once, or a `block` of them.
 
-    def advance(state: tuple[Found, Rho, Array, Array]) -> tuple[Found, Rho, Array, Array]:
-        best, step, reach, count = state
-        rho = jnp.clip(best.rho + step, *bounds)
-        seen = look(rho, best.notes)
-        better = (seen.value <= best.value + 16 * eps(rho) * (abs(best.value) + n)) & jnp.isfinite(seen.value)
-        onward = _step(seen, rho, bounds)
+    The value is a sum of about `size`, which says how much of it is rounding. A dataset to `skip` keeps it at inf.
+    """
+    zeros = jnp.zeros_like(start)
+    limits = bounds[0] + zeros, bounds[1] + zeros, size + zeros[0], longest + zeros[:1]
+
+    def advance(index: Any, walk: _Walk) -> _Walk:
+        (best, step, reach, taken), (low, high, size, longest) = walk, (each[..., index] for each in limits)
+        rho = jnp.clip(best.rho + step, low, high)
+        seen = look(rho, best.notes, index)
+        better = (seen.value <= best.value + 16 * eps(rho) * (abs(best.value) + size)) & jnp.isfinite(seen.value)
+        onward = _step(seen, rho, (low, high))
         arrived = ~(-(seen.gradient * onward).sum(0) > _LAST_GAIN[rho.dtype.name])
-        reach = jnp.where(better, jnp.minimum(1.5 * reach, longest), abs(step).max(0, keepdims=True) / 4)
-        step = jnp.where(better, onward, step)
+        reach = jnp.where(better[None], jnp.minimum(1.5 * reach, longest), abs(step).max(0, keepdims=True) / 4)
+        step = jnp.where(better[None], onward, step)
         step = step * jnp.minimum(divide(reach, abs(step).max(0, keepdims=True)), 1)
-        moved = Found(jnp.where(arrived, jnp.clip(rho + step, *bounds), rho), seen.value, arrived, seen.notes)
-        stayed = best._replace(done=reach[0] < _SHORTEST_STEP)
-        found = choose_last(best.done, best, choose_last(better, moved, stayed))
-        return found, step, reach, count + 1
+        moved = Found(jnp.where(arrived[None], jnp.clip(rho + step, low, high), rho), seen.value, arrived, seen.notes)
+        return _Walk(choose_last(better, moved, best._replace(done=reach[0] < _SHORTEST_STEP)), step, reach, taken + 1)
 
     first = Found(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), notes)
-    return lax.while_loop(
-        lambda state: ~state[0].done.all() & (state[3] < _MOST_STEPS),
-        advance,
-        (first, jnp.zeros_like(start), longest + jnp.zeros_like(start[:1]), jnp.int32(0)),
-    )[0]
+    walk = _Walk(first, zeros, limits[3], jnp.zeros(start.shape[1], jnp.int32))
+    block = block or start.shape[1]
+    return until_done(advance, lambda walk: ~walk.best.done & (walk.taken < _MOST_STEPS), walk, block, last=True).best
 
 
 def is_held(rho: Rho, gradient: Rho, bounds: tuple[Rho, Rho]) -> Bool[Array, "penalties batch"]:
@@ -81,18 +93,6 @@ def _step(seen: Look, rho: Rho, bounds: tuple[Rho, Rho]) -> Rho:
     return jnp.where(jnp.isfinite(step), step, 0)
 
 
-def solve_definite(hessian: Array, values: Rho, moving: Bool[Array, "penalties batch"]) -> Rho:
-    """H⁻¹v for those that are `moving`, by Gauss–Jordan. Taking each pivot's size makes any H positive definite."""
-    count = len(values)
-    inside = moving[:, None] & moving[None]
-    identity = jnp.eye(count, dtype=values.dtype)[:, :, None]
-    system = jnp.concatenate([jnp.where(inside, hessian, 0), jnp.where(inside, identity, 0)], axis=1)
-
-    def eliminate(system: Array, j: Any) -> tuple[Array, None]:
-        row = system[j] / (abs(system[j, j]) + 100 * eps(system))[None]
-        return jnp.where(
-            (jnp.arange(count) == j)[:, None, None], row[None], system - system[:, j, None] * row[None]
-        ), None
-
-    system, _ = eliminate(system, 0) if count == 1 else lax.scan(eliminate, system, jnp.arange(count))
-    return (system[:, count:] * jnp.where(moving, values, 0)[None]).sum(1)
+def with_slope(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    """For a function each of whose values depends on its own element alone."""
+    return lambda rho: jax.jvp(function, (rho,), (jnp.ones_like(rho),))

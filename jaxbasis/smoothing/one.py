@@ -4,7 +4,6 @@ Reflections bring C / √d to a lower bidiagonal matrix L, once, and once for th
 then `rest` + λzᵀ(LLᵀ + λ)⁻¹z, from a recurrence in which nothing cancels.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -115,8 +114,8 @@ def search(path: Path, balance: Balance, criterion: str) -> newton.Found:
     def score_at(rho: Array) -> Array:
         return score(criterion, outcome_at(path, rho), path.n[None], path.free[None])
 
-    def look(rho: Array, _: Any) -> newton.Look:
-        (value, gradient), (_, hessian) = _with_slope(_with_slope(score_at))(rho)
+    def look(rho: Array, *_: Any) -> newton.Look:
+        (value, gradient), (_, hessian) = newton.with_slope(newton.with_slope(score_at))(rho)
         return newton.Look(value[0], gradient, hessian[None])
 
     grid = grid_of(balance)
@@ -139,7 +138,3 @@ def search(path: Path, balance: Balance, criterion: str) -> newton.Found:
         return choose_last((which == 0) | (found.value < best.value), found, best)
 
     return lax.fori_loop(0, 2, follow, newton.Found(deepest, deepest[0], deepest[0] > 0))
-
-
-def _with_slope(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
-    return lambda rho: jax.jvp(function, (rho,), (jnp.ones_like(rho),))

@@ -45,7 +45,7 @@ def _factor_beside_identity(system: Float[Array, "m m+1 batch"]) -> tuple[Array,
 
 
 def search(form: RidgeForm, balance: Balance, criterion: str) -> newton.Found:
-    def look(rho: newton.Rho, _: Any) -> newton.Look:
+    def look(rho: newton.Rho, *_: Any) -> newton.Look:
         outcome, fit = fit_at(form, rho)
         value = score(criterion, outcome, form.n, form.free)
         return newton.Look(value, *slopes(criterion, outcome, fit, form.n, form.free))

@@ -17,9 +17,10 @@ from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.smoothing import newton, one, several
 from jaxbasis.smoothing.criteria import Outcome, Standardised, slopes
-from jaxbasis.smoothing.ridge_form import balance_of, floored, ridge_form
+from jaxbasis.smoothing.ridge_form import Balance, balance_of, floored, ridge_form
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.elimination import solve_definite
 from jaxbasis.solvers.solve import solve
 from jaxbasis.solvers.solver import Solution, Solver, squares_of
 
@@ -48,27 +49,33 @@ def solve_at(
     return found._replace(squares=squares_of(design, weights, y, found.coef.T)), lost
 
 
-def best_smoothing(
+def seek(
     problem: Problem, penalised: np.ndarray, criterion: str, fallback: bool
-) -> tuple[Float[Array, "batch penalties"], Bool[Array, " batch"], Bool[Array, " batch"]]:
-    """λ, whether the search converged, and whether it is settled. `penalised` marks the columns that have a penalty."""
-    shape = (datasets(problem), problem.y.shape[1])
-    problem = problem._replace(weights=jnp.broadcast_to(problem.weights, shape), y=jnp.broadcast_to(problem.y, shape))
+) -> tuple[newton.Found, Balance, Array]:
+    """The best ρ, its range, and whether it is settled. `penalised` marks the columns that have a penalty."""
     form, settled = ridge_form(*lax.stop_gradient(problem), penalised, fallback)
     # The scores then stay near 0 whatever the units of y, and keep their digits.
     size = form.rest + (form.z**2).sum(0)
     form = form._replace(z=form.z / jnp.sqrt(size)[None], rest=form.rest / size)
     balance = balance_of(form.root, form.shapes)
     if len(form.shapes) == 1:
-        found = one.search(one.path_of(form), balance, criterion)
-    else:
-        found = several.search(form, balance, criterion)
+        return one.search(one.path_of(form), balance, criterion), balance, settled
+    return several.search(form, balance, criterion), balance, settled
+
+
+def best_smoothing(
+    problem: Problem, penalised: np.ndarray, criterion: str, fallback: bool
+) -> tuple[Float[Array, "batch penalties"], Bool[Array, " batch"], Bool[Array, " batch"]]:
+    """λ, whether the search converged, and whether it is settled."""
+    shape = (datasets(problem), problem.y.shape[1])
+    problem = problem._replace(weights=jnp.broadcast_to(problem.weights, shape), y=jnp.broadcast_to(problem.y, shape))
+    found, balance, settled = seek(problem, penalised, criterion, fallback)
     rho, inside = worth_keeping((found.rho, (found.rho > balance.bounds[0]) & (found.rho < balance.bounds[1])))
 
     def rule(push: Push, rho: Array, inside: Array, problem: Problem) -> Array:
         hessian = _slopes(problem, rho, penalised, criterion)[1]
         moved = push(lambda _, problem: _slopes(problem, rho, penalised, criterion)[0])
-        return -newton.solve_definite(hessian, moved, inside & jnp.isfinite(hessian).all((0, 1))[None])
+        return -solve_definite(hessian, moved, inside & jnp.isfinite(hessian).all((0, 1))[None])
 
     return jnp.exp(with_derivative(rule, rho, inside, problem)).T, found.done, settled
 

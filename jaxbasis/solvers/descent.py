@@ -1,6 +1,7 @@
 """Least squares by gradient descent with optax: a check on the closed form that shares none of its arithmetic."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbasis.bases import arguments
-from jaxbasis.core.arrays import divide, eps, matmul
+from jaxbasis.core.arrays import divide, eps, matmul, root
 from jaxbasis.core.pytree import per_dataset
 from jaxbasis.designs.design import Design
 from jaxbasis.solvers import triangular
@@ -24,7 +25,7 @@ _DIVERGED = 1e10
 
 @dataclass(frozen=True)
 class Descent(Solver):
-    """Minimises S = Σ w (y − Bω)² with an optax optimiser, in-graph, each dataset stopping by its own test.
+    """Minimises Σ w (y − Bω)², or a deviance, with an optax optimiser, in-graph, each dataset stopping by its own test.
 
     The optimiser sees centred columns of unit length and a loss that starts at 1, so its settings do not depend on
     the units of the data. No step uses the Cholesky factor. That only says which columns are dropped, and how far the
@@ -49,23 +50,65 @@ class Descent(Solver):
 
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
         closed = Cholesky().minimise(design, weights, y, fallback=True)
+        ones = design.ones(y)
+        total = design.total_weight(weights)
+        level = divide((weights * ones * y).sum(1), total) if design.constant else jnp.zeros_like(total)
+        centred = y - level[:, None] * ones
+        # Where y varies by rounding alone, there is nothing to descend to.
+        flat = (weights * centred**2).sum(1) <= (eps(y) * level) ** 2 * total
 
-        def one(columns: Array, ones: Array, weights: Array, y: Array, factor: Array) -> tuple[Array, Array, Progress]:
-            return self._descend(columns, ones, design.constant, weights, y, factor[:, :, None])
+        def rss(fitted: Array, y: Array, weights: Array) -> Array:
+            return (weights * (y - fitted) ** 2).sum()
 
-        coef, converged, progress = per_dataset(one, design.dense(), design.ones(y), weights, y, closed.factor)
+        arguments = jnp.where(flat[:, None], 0, centred), weights
+        coef, converged, progress = self.descend(design, weights, closed.factor, level, rss, arguments)
         squares = squares_of(design, weights, y, coef.T)
         return closed._replace(coef=coef, squares=squares, converged=converged, progress=progress)
 
+    def descend(
+        self,
+        design: Design,
+        weights: Array,
+        factor: Array,
+        level: Array,
+        loss: Callable[..., Array],
+        arguments: Any,
+        longest: float | None = None,
+    ) -> tuple[Array, Array, Progress]:
+        """From the constant `level`, minimise each dataset's `loss(Bω − level, *arguments)`, a sum like the rss.
+
+        `weights` scale the columns. The default optimiser moves no fitted value by more than `longest` in a step.
+        """
+
+        def one(columns: Array, ones: Array, weights: Array, factor: Array, level: Array, arguments: Any) -> Any:
+            return self._descend(
+                columns,
+                ones,
+                design.constant,
+                weights,
+                factor[:, :, None],
+                level,
+                lambda f: loss(f, *arguments),
+                longest,
+            )
+
+        return per_dataset(one, design.dense(), design.ones(weights), weights, factor, level, arguments)
+
     def _descend(
-        self, columns: Array, ones: Array, constant: str | None, weights: Array, y: Array, factor: Array
+        self,
+        columns: Array,
+        ones: Array,
+        constant: str | None,
+        weights: Array,
+        factor: Array,
+        level: Array,
+        loss_at: Callable[[Array], Array],
+        longest: float | None,
     ) -> tuple[Array, Array, Progress]:
         import optax
 
-        p, total = len(columns), (weights * ones).sum()
-        level = divide((weights * y).sum(), total) if constant else jnp.zeros_like(total)
-        spread = jnp.sqrt((weights * (y - level * ones) ** 2).sum())
-        target = divide(y - level * ones, spread)
+        p, total, dtype = len(columns), (weights * ones).sum(), weights.dtype
+        spread = root(loss_at(jnp.zeros_like(weights)))
         means = divide(matmul(columns, weights * ones), total).at[0].set(0) * (constant == "first")
         norms = jnp.sqrt((weights[None] * (columns - means[:, None] * ones[None]) ** 2).sum(1))
         scales = jnp.where(factor[:, 0, 0] > 0, divide(1, norms), 0)
@@ -74,7 +117,7 @@ class Descent(Solver):
             return (scales * theta).at[0].add(-(means * scales * theta).sum())
 
         def loss_of(coef: Array) -> Array:
-            return (weights * (target - matmul(coef, columns)) ** 2).sum()
+            return divide(loss_at(spread * matmul(coef, columns)), spread**2)
 
         def look(theta: Array) -> tuple[Array, Array, Array]:
             coef, pull_back = jax.vjp(coef_of, theta)
@@ -83,11 +126,15 @@ class Descent(Solver):
             distance = jnp.sqrt((triangular.forward(factor, slope[:, None]) ** 2).sum()) / 2
             return loss, pull_back(slope)[0], distance <= tol
 
-        optimizer = optax.with_extra_args_support(self.optimizer or _exact_lbfgs(p))
+        def shortened(step: Array) -> Array:
+            if longest is None:
+                return step
+            length = spread * jnp.where(weights * ones > 0, abs(matmul(coef_of(step), columns)), 0).max()
+            return step * (longest / jnp.maximum(length, longest))
+
+        optimizer = optax.with_extra_args_support(self.optimizer or _exact_lbfgs(p, shortened))
         max_steps = self.max_steps or (1000 + 20 * p if self.optimizer is None else 20_000)
-        tol = self.tol or _DEFAULT_TOL[y.dtype.name]
-        # Where y varies by rounding alone, there is nothing to descend to.
-        flat = spread <= eps(y) * abs(level) * jnp.sqrt(total)
+        tol, flat = self.tol or _DEFAULT_TOL[dtype.name], spread == 0
 
         def step(state: Any) -> Any:
             theta, inner, (loss, slope, _), steps, losses, _ = state
@@ -100,9 +147,9 @@ class Descent(Solver):
             losses = None if losses is None else losses.at[steps + 1].set(seen[0])
             return jnp.where(sane, moved, theta), inner, seen, steps + 1, losses, sane
 
-        theta = jnp.zeros(p, y.dtype)
+        theta = jnp.zeros(p, dtype)
         first = look(theta)
-        losses = jnp.full(max_steps + 1, jnp.nan, y.dtype).at[0].set(first[0]) if self.history else None
+        losses = jnp.full(max_steps + 1, jnp.nan, dtype).at[0].set(first[0]) if self.history else None
         theta, _, (_, _, converged), steps, losses, _ = lax.while_loop(
             lambda state: ~state[2][2] & (state[3] < max_steps) & state[5],
             step,
@@ -113,8 +160,8 @@ class Descent(Solver):
         return spread * coef_of(theta) + level * unit, converged | flat, progress
 
 
-def _exact_lbfgs(p: int) -> Any:
-    """optax's L-BFGS direction, followed to its minimum, which on a quadratic is known.
+def _exact_lbfgs(p: int, shortened: Callable[[Array], Array]) -> Any:
+    """optax's L-BFGS direction, followed to its minimum, which on a quadratic is known, and otherwise by Newton.
 
     A search that compares losses could not see the last eight digits. With a memory of 10, a tensor product stalls.
     """
@@ -122,7 +169,7 @@ def _exact_lbfgs(p: int) -> Any:
 
     def update(direction: Any, state: Any, params: Any = None, *, grad: Array, value_fn: Any, **_: Any) -> Any:
         curvature = (direction * jax.jvp(jax.grad(value_fn), (params,), (direction,))[1]).sum()
-        return -divide((grad * direction).sum(), curvature) * direction, state
+        return shortened(-divide((grad * direction).sum(), curvature) * direction), state
 
     to_minimum = optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)  # pyright: ignore[reportArgumentType]
     return optax.chain(optax.scale_by_lbfgs(memory_size=max(10, 4 * p)), to_minimum)

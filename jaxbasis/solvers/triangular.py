@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import add_up, divide
+from jaxbasis.core.arrays import add_up, divide, einsum
 from jaxbasis.designs.design import Band, to_square
 
 
@@ -55,6 +55,13 @@ def _backward_each(factor: Band, matrix: Array) -> Array:
 
 def inverse(factor: Band) -> Float[Array, "p p batch"]:
     return _backward_each(factor, jnp.eye(len(factor), dtype=factor.dtype)[:, :, None])
+
+
+def squared_norms(inverse: Float[Array, "p p batch"], columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
+    """‖R⁻ᵀb‖² for each row b of B."""
+    if len(columns) == 1:
+        return add_up(einsum("pkb,pn->kbn", inverse, columns[0]) ** 2)
+    return (einsum("bpk,bpn->bkn", jnp.moveaxis(inverse, -1, 0), columns) ** 2).sum(1)
 
 
 def null_vectors(factor: Band) -> Float[Array, "p p batch"]:

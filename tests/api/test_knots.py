@@ -88,6 +88,17 @@ def test_a_fixed_number_of_breaks_is_as_good_as_any_on_a_grid():
 
 
 @slow
+def test_trends_heavy_weights_and_scarce_points_hide_no_knots():
+    y, weights = np.tile(BENT + np.random.default_rng(1).normal(0, 0.02, 200), (4, 1)), np.ones((4, 200))
+    y[1], weights[2, 100], weights[3, 100] = y[1] + 1e9 * X, 1e10, 1e30
+    with quietly():
+        fit = jb.search_knots(X, y, degree=1, weights=weights)
+    close(fit.basis.knots[:3, :3], [[0.313, 0.5, 0.77]] * 3, 0.03)
+    assert fit.status[3] != jb.Status.OK
+    assert len(jb.search_knots(X[:24], y[0, :24], degree=1, min_knots=5, max_knots=5).basis.knots) == 5
+
+
+@slow
 def test_every_piece_keeps_its_points_and_many_knots_are_found():
     rng = np.random.default_rng(3)
     x = rng.integers(0, 150, 600) / 150

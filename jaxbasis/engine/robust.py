@@ -1,0 +1,75 @@
+"""M-estimation with a MAD scale, as in statsmodels' `RLM`: IRLS from the least-squares fit."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import divide, root
+from jaxbasis.core.pytree import spread
+from jaxbasis.designs.design import Design
+from jaxbasis.engine.estimate import Estimate, blank_unanswered, penalty_of, standing
+from jaxbasis.engine.least_squares import least_squares
+from jaxbasis.engine.sample import Sample
+from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.families import ROBUST
+from jaxbasis.likelihood.gaussian import rounding_squares
+from jaxbasis.likelihood.robust import mad_scale
+from jaxbasis.likelihood.status import has_answer
+from jaxbasis.smoothing.solve import strength
+from jaxbasis.solvers import irls
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.irls import Observed, Working
+from jaxbasis.solvers.solver import Solver
+
+# This iteration converges linearly, where Newton's doubles its digits, so its last step must be this much shorter.
+_STRICTER = {"float64": 1e-4, "float32": 1e-2}
+# A step of this many of those units is rounding.
+_ROUNDING = {"float64": 1e5, "float32": 50}
+
+
+def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool) -> tuple[Estimate, Array]:
+    weigh, name = ROBUST[model.family], sample.y.dtype.name
+    start, frame, invalid = least_squares(model, design, sample, Cholesky(), fallback)
+    penalty = None
+    if frame.smoothing is not None:
+        lam = jnp.where(frame.smoothing.values >= 0, frame.smoothing.values, 1)
+        penalty = strength(lam, penalty_of(frame.model, lam.dtype)).sum(1)
+    y, weights, n = spread((sample.y, sample.weights, sample.n), len(start.coef))
+    # In the place of a shape goes the least scale, which is what rounding leaves of an exact fit.
+    count = jnp.maximum(n, 1).astype(y.dtype)
+    data = Observed(design, y, weights, None, penalty, jnp.sqrt(rounding_squares(start.squares.total) / count)[:, None])
+
+    def standardise(data: Observed, eta: Array) -> tuple[Array, Array]:
+        residuals = root(data.weights) * (data.y - eta)
+        scale = jnp.maximum(mad_scale(residuals, data.weights > 0)[:, None], data.shape)
+        return residuals / scale, scale[:, 0]
+
+    def linearise(data: Observed, eta: Array) -> Working:
+        z, scale = standardise(data, eta)
+        unit = jnp.maximum(scale * _STRICTER[name], data.shape[:, 0] * _ROUNDING[name])
+        weights = data.weights * weigh(z)
+        return Working(weights * (data.y - eta), weights, None, divide(unit, root(data.weights.mean(1))))
+
+    fixed, kept, skip = lax.stop_gradient(data), start.factor[:, :, 0] > 0, invalid | (n <= 0)
+    coef, converged = irls.iterate(linearise, fixed, lax.stop_gradient(start.coef), skip, fallback)
+    # The last weights again: to see that they left no column undetermined, or for another solver to check.
+    last = sample._replace(weights=linearise(fixed, fixed.eta(coef)).weights)
+    check, checked, _ = least_squares(*lax.stop_gradient((model, design, last)), solver, fallback)
+    converged &= check.converged & ((checked.factor[:, :, 0] > 0).sum(1) >= kept.sum(1))
+    coef = irls.as_root(linearise, data, check.coef, kept)
+
+    rank, edf, status = standing(frame, design.info.live, n, invalid, converged)
+    z, scale = standardise(data, data.eta(coef))
+    # Huber's (1981) first covariance, with his correction for a small sample.
+    psi, slope = jax.jvp(lambda z: z * weigh(z), (z,), ((weights > 0).astype(z.dtype),))
+    mean = slope.sum(1) / count
+    correction = 1 + edf / count * (divide((slope**2).sum(1) / count, mean**2) - 1)
+    dispersion = divide(correction**2 * (psi**2).sum(1) * scale**2, (count - edf) * mean**2)
+    rss, dispersion, scale = (
+        jnp.where(has_answer(status), a, jnp.nan) for a in ((z**2).sum(1) * scale**2, dispersion, scale)
+    )
+    none = jnp.full_like(rss, jnp.nan)
+    found = Statistics(n, rank, edf, status, rss, *[none] * 7, dispersion=dispersion, sigma=scale)
+    settled = invalid | (start.settled & check.settled)
+    return Estimate(frame, blank_unanswered(coef, found), found, check.progress), settled

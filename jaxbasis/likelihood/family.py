@@ -1,0 +1,58 @@
+"""What a family of noise is. Its functions act on each observation alone."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbasis.core.arrays import namespace
+from jaxbasis.likelihood.special import log
+
+
+class Family(ABC):
+    """y has the mean `mean(η)`, where η = Bω + offset. The link is the logarithm unless a family says otherwise.
+
+    The log-likelihood is `saturated` − precision × Σ w `half_deviance`, where the precision is 1 or the `shape`.
+    """
+
+    has_theta: ClassVar[bool] = False
+    """Whether the deviance depends on the shape."""
+    has_dispersion: ClassVar[bool] = False
+    """Whether the shape is the precision."""
+
+    def mean(self, eta: Any) -> Any:
+        return namespace(eta).exp(eta)
+
+    def link(self, mean: Array) -> Array:
+        return log(mean)
+
+    def admits(self, y: Array) -> Array:
+        return y >= 0
+
+    def guess(self, y: Array, weights: Array) -> Array:
+        """A mean near y whose link is finite."""
+        return y + 0.5
+
+    def is_extreme(self, mean: Array) -> Array:
+        """Whether no finite η has this mean."""
+        return mean <= 0
+
+    def first_shape(self, y: Array, weights: Array, mean: Array) -> Array:
+        """A rough shape for each dataset."""
+        return jnp.ones_like(y[:, 0])
+
+    @abstractmethod
+    def half_deviance(self, y: Array, eta: Array, shape: Array) -> Array: ...
+
+    @abstractmethod
+    def slopes(self, y: Array, eta: Array, shape: Array) -> tuple[Array, Array]:
+        """Of `half_deviance` in η: minus the first derivative, and the second, which bounds the third's size."""
+
+    @abstractmethod
+    def saturated(self, y: Array, weights: Array, shape: Array) -> Array:
+        """The log-likelihood where the mean is y. The weights are positive."""
+
+    def reported_saturated(self, y: Array, weights: Array, shape: Array) -> Array:
+        """The same as R reports it."""
+        return self.saturated(y, weights, shape)

@@ -1,0 +1,140 @@
+"""What a `Fit` says at new points: its curve, and how sure that is."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxbasis.core.arrays import is_readable, namespace
+from jaxbasis.engine.estimate import Estimate
+from jaxbasis.host.values import Column
+from jaxbasis.likelihood.families import LINKED
+from jaxbasis.likelihood.status import Status
+from jaxbasis.likelihood.tails import t_critical
+from jaxbasis.results.batched import Batched
+from jaxbasis.results.prediction import Request, curve_at, read_request, times_each, unit_errors_at
+
+Values = Float[Any, "*batch m"]
+
+
+class Curves(Batched):
+    @property
+    @abstractmethod
+    def _estimate(self) -> Estimate: ...
+
+    @property
+    def family(self) -> str:
+        """The family of the noise."""
+        return self._estimate.frame.model.family
+
+    @property
+    def residual_df(self) -> Float[Any, "*batch"]:
+        """n − edf."""
+        return self.n.astype(self.edf.dtype) - self.edf
+
+    @property
+    def dispersion(self) -> Float[Any, "*batch"]:
+        """What scales the covariance: σ² for Gaussian noise, Pearson's estimate for gamma, 1 for counts and shares."""
+        xp, own = namespace(self), self._statistics.dispersion
+        saturated = self.status == int(Status.SATURATED)
+        if own is None:
+            own = self.rss / xp.where(self.residual_df > 0, self.residual_df, 1)
+        known = self.family in LINKED and not LINKED[self.family].has_dispersion
+        return self._each(own if known else xp.where(saturated, np.nan, own))
+
+    @property
+    def _error_scale(self) -> Any:
+        xp, variance = namespace(self), self.dispersion
+        # The root has no finite slope at 0 or NaN.
+        return xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), variance)
+
+    @property
+    def _error_df(self) -> Any:
+        """Of Student's t, which is the normal where no dispersion is estimated, and for M-estimates."""
+        xp, df = namespace(self), self.residual_df
+        return xp.where(df > 0, df, 1) if self.family in ("gaussian", "gamma") else xp.full_like(df, np.inf)
+
+    def predict(
+        self,
+        x: Any,
+        derivative: int = 0,
+        scale: str = "response",
+        offset: Any = None,
+        *,
+        wrt: Column = None,
+        term: Column = None,
+    ) -> Values:
+        """The fitted curve at `x`, and NaN where the data do not determine it.
+
+        Args:
+            x: in the form that was fitted. Its dataset axes broadcast with the fit's, and a variable may be a scalar.
+            derivative: the order of a derivative to give instead.
+            scale: "response" for the mean of y, or "link" for Bω + offset.
+            offset: a scalar or `(..., m)`. By default 0, which for counts gives the rate at an exposure of 1.
+            wrt: the variable of the derivative, if the basis reads several.
+            term: a position in `term_names`, or a variable that only one term reads, to give that term's own curve, on
+                the link scale and centred on the rows that were fitted. `x` then needs only its variables.
+        """
+        return self._curve(x, self._request(derivative, scale, offset, wrt, term))
+
+    def predict_se(
+        self,
+        x: Any,
+        derivative: int = 0,
+        scale: str = "response",
+        offset: Any = None,
+        *,
+        wrt: Column = None,
+        term: Column = None,
+    ) -> Values:
+        """The standard error of `predict` with the same arguments. Under a penalty it is Bayesian, as in mgcv."""
+        return times_each(self._error_scale, *self._unit_errors(x, self._request(derivative, scale, offset, wrt, term)))
+
+    def interval(
+        self,
+        x: Any,
+        level: float = 0.95,
+        kind: str = "confidence",
+        *,
+        derivative: int = 0,
+        scale: str = "response",
+        offset: Any = None,
+        wrt: Column = None,
+        term: Column = None,
+    ) -> tuple[Values, Values]:
+        """The lower and upper ends of a pointwise interval. That for a mean is made on the link scale.
+
+        Args:
+            level: the chance that it covers.
+            kind: "confidence" for the curve, or with Gaussian noise "prediction" for a new observation of weight 1.
+
+        The other arguments are those of `predict`.
+        """
+        if kind not in ("confidence", "prediction"):
+            raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
+        if kind == "prediction" and (derivative or term is not None or self.family != "gaussian"):
+            raise ValueError("kind='prediction' is for a new y with Gaussian noise: not a derivative, term or family.")
+        if is_readable(level) and not (np.ndim(level) == 0 and 0 < level < 1):
+            raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")
+        asked = self._request(derivative, scale, offset, wrt, term)
+        request = asked._replace(response=asked.response and asked.order > 0)
+        errors, points = self._unit_errors(x, request)
+        if kind == "prediction":
+            xp = namespace(errors)
+            errors = xp.where(xp.isnan(errors), np.nan, xp.hypot(xp.nan_to_num(errors), 1))
+        reach = times_each(t_critical(level, self._error_df), self._error_scale, 0)
+        middle, half = self._curve(x, request), times_each(reach, errors, points)
+        if asked.response == request.response:
+            return middle - half, middle + half
+        with np.errstate(over="ignore"):
+            return LINKED[self.family].mean(middle - half), LINKED[self.family].mean(middle + half)
+
+    def _request(self, *arguments: Any) -> Request:
+        return read_request([self._estimate.frame.model], *arguments)
+
+    def _curve(self, x: Any, request: Request) -> Any:
+        return curve_at(self._estimate.frame, self._estimate.coef, self._statistics.status, x, request)
+
+    def _unit_errors(self, x: Any, request: Request) -> tuple[Any, int]:
+        return unit_errors_at(self._estimate.frame, self._estimate.coef, self._statistics.status, x, request)

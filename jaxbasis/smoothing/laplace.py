@@ -1,0 +1,130 @@
+"""λ and the shape of a family, by the Laplace approximation to REML (Wood, 2011), or with no penalty by likelihood.
+
+With h the half deviance and a the precision, the score is
+
+    a(Σwh + ωᵀSω / 2) − saturated + volume / 2 + (free / 2) log a.
+
+Its gradient is exact. The search's Hessian leaves out how the weights move, which costs a step or two and no accuracy.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxbasis.core.arrays import einsum
+from jaxbasis.core.pytree import take_datasets
+from jaxbasis.core.rules import Push, with_derivative
+from jaxbasis.designs.penalised import with_penalty
+from jaxbasis.likelihood.family import Family
+from jaxbasis.smoothing import newton
+from jaxbasis.smoothing.criteria import loss_and_volume_slopes
+from jaxbasis.smoothing.solve import standardised, strength
+from jaxbasis.solvers import irls, triangular
+from jaxbasis.solvers.cholesky import Unrefined
+from jaxbasis.solvers.elimination import solve_definite
+from jaxbasis.solvers.irls import Observed, Working
+from jaxbasis.solvers.solve import solve
+
+
+class Unknowns(NamedTuple):
+    """What is sought. ρ holds log λ for each penalty if `smoothing`, and then the log of the shape if `shape`."""
+
+    family: Family
+    penalised: np.ndarray
+    smoothing: bool
+    shape: bool
+
+    def linearise(self, data: Observed, eta: Array) -> Working:
+        score, weights = self.family.slopes(data.y, eta, data.shape)
+        loss = (data.weights * self.family.half_deviance(data.y, eta, data.shape)).sum(1)
+        return Working(data.weights * score, data.weights * weights, loss)
+
+
+class Setting(NamedTuple):
+    data: Observed
+    penalty: Float[Array, "batch penalties p"]
+    smoothing: Float[Array, "batch penalties"]
+
+    def at(self, unknowns: Unknowns, rho: newton.Rho) -> "Setting":
+        lam = jnp.exp(rho[: self.penalty.shape[1]]).T if unknowns.smoothing else self.smoothing
+        data = self.data._replace(penalty=strength(lam, self.penalty).sum(1) if lam.shape[1] else None)
+        return Setting(data._replace(shape=jnp.exp(rho[-1:]).T) if unknowns.shape else data, self.penalty, lam)
+
+
+def search(
+    unknowns: Unknowns, setting: Setting, start: newton.Rho, bounds: Any, coef: Array, skip: Array, fallback: bool
+) -> newton.Found:
+    """Its notes are the coefficients, transposed."""
+
+    def look(rho: newton.Rho, coef: Array, index: Any) -> newton.Look:
+        own = take_datasets(setting, index).at(unknowns, rho)
+        coef, arrived = irls.iterate(unknowns.linearise, own.data, coef.T, skip[index], fallback)
+        value, gradient, hessian = _score(unknowns, own, coef, fallback)
+        return newton.Look(jnp.where(arrived, value, jnp.inf), gradient, hessian, coef.T)
+
+    # A saturated log-likelihood is a sum of terms of about this size.
+    size, block = 10 * setting.data.weights.sum(1), irls.block_of(len(coef), setting.data.y.shape[1], 8)
+    return newton.minimise(look, start, bounds, size, skip, coef.T, block=block)
+
+
+def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Array, coef: Array, kept: Array) -> Array:
+    """ρ, with the derivative that follows from the score's gradient staying 0."""
+
+    def gradient(rho: Array, setting: Setting, coef: Array, kept: Array) -> Array:
+        own = setting.at(unknowns, rho)
+        return _score(unknowns, own, irls.as_root(unknowns.linearise, own.data, coef, kept), True)[1]
+
+    def rule(push: Push, rho: Array, inside: Array, *fixed: Any) -> Array:
+        units = jnp.broadcast_to(jnp.eye(len(rho), dtype=rho.dtype)[:, :, None], (len(rho), *rho.shape))
+        hessian = jax.vmap(lambda unit: jax.jvp(lambda rho: gradient(rho, *fixed), (rho,), (unit,))[1])(units)
+        return -solve_definite(hessian, push(lambda _, *fixed: gradient(rho, *fixed)), inside)
+
+    return with_derivative(rule, rho, inside, setting, lax.stop_gradient(coef), kept)
+
+
+def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) -> tuple[Array, newton.Rho, Array]:
+    """At the coefficients that are best for the setting: the value, the gradient, and about the Hessian."""
+    family, data = unknowns.family, setting.data
+    eta, used, zero = data.eta(coef), data.weights > 0, jnp.zeros_like(coef[:, 0])
+    roughness = zero if data.penalty is None else (data.penalty * coef**2).sum(1) / 2
+    volume, free, gradients, curvatures = zero, zero, [], jnp.zeros((0, 0, len(coef)), coef.dtype)
+    through_weights = zero
+
+    if data.penalty is not None:
+        (_, weights), (_, steeper) = jax.jvp(lambda eta: family.slopes(data.y, eta, data.shape), (eta,), (1 + 0 * eta,))
+        problem = with_penalty(data.design, data.weights * weights, jnp.zeros_like(eta), data.penalty)
+        solution = solve(*problem, Unrefined(), fallback)._replace(coef=coef)
+        pivots, smoothed = solution.factor[:, :, 0], data.penalty > 0
+        volume = (jnp.log(jnp.where(pivots > 0, pivots, 1)) - jnp.log(jnp.where(smoothed, data.penalty, 1)) / 2).sum(1)
+        free = ((pivots > 0) & ~smoothed).sum(1).astype(coef.dtype)
+        # Each row's weight moves the volume by bᵀ(G + S)⁻¹b / 2. `pull` is what that makes of a change in the score.
+        half = triangular.inverse(jnp.moveaxis(solution.factor, 0, -1))
+        reach = data.weights * triangular.squared_norms(half, data.design.dense()) / 2
+        pull = einsum("ikb,kb->ib", half, (half * data.design.rmatvec(reach * steeper)[:, None]).sum(0))
+        if family.has_theta:
+            moved = jax.jvp(lambda shape: family.slopes(data.y, eta, shape), (data.shape,), (data.shape,))[1]
+            through_weights = (pull * data.design.rmatvec(data.weights * moved[0])).sum(0) + (reach * moved[1]).sum(1)
+        if unknowns.smoothing:
+            fit = standardised(solution, setting.smoothing, setting.penalty, unknowns.penalised)
+            fit = fit._replace(coef=fit.coef * jnp.sqrt(data.shape.T) if family.has_dispersion else fit.coef)
+            gradient, curvatures = jax.tree.map(lambda a, b: (a + b) / 2, *loss_and_volume_slopes(fit))
+            gradients = [gradient - (strength(setting.smoothing, setting.penalty) * (pull.T * coef)[:, None]).sum(2).T]
+
+    def given_coef(log_shape: Array) -> Array:
+        shape = jnp.exp(log_shape)[:, None]
+        loss = (data.weights * family.half_deviance(data.y, eta, shape)).sum(1) + roughness
+        loss = shape[:, 0] * loss + free * log_shape / 2 if family.has_dispersion else loss
+        if not unknowns.shape:
+            return loss
+        return loss - jnp.where(used, family.saturated(data.y, jnp.where(used, data.weights, 1), shape), 0).sum(1)
+
+    log_shape = jnp.log(data.shape[:, 0]) + zero
+    if not unknowns.shape:
+        return given_coef(log_shape) + volume, gradients[0], curvatures
+    (value, slope), (_, bend) = newton.with_slope(newton.with_slope(given_coef))(log_shape)
+    hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend)
+    return value + volume, jnp.concatenate([*gradients, (slope + through_weights)[None]]), hessian

@@ -1,0 +1,29 @@
+"""Small systems that need not be symmetric or positive definite, with the batch last."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.core.arrays import eps
+
+
+def solve_definite(
+    matrix: Float[Array, "k k batch"], values: Float[Array, "k batch"], moving: Bool[Array, "k batch"]
+) -> Float[Array, "k batch"]:
+    """matrix⁻¹ values among those that are `moving`, by Gauss–Jordan, for entries of about 1.
+
+    Each pivot counts by its size. That changes no positive definite matrix, and turns any other's step downhill.
+    """
+    count, inside = len(values), moving[:, None] & moving[None]
+    identity = jnp.eye(count, dtype=values.dtype)[:, :, None]
+    system = jnp.concatenate([jnp.where(inside, matrix, 0), jnp.where(inside, identity, 0)], axis=1)
+
+    def eliminate(system: Array, j: Any) -> tuple[Array, None]:
+        row = system[j] / jnp.maximum(abs(system[j, j]), 100 * eps(system))[None]
+        own = (jnp.arange(count) == j)[:, None, None]
+        return jnp.where(own, row[None], system - system[:, j, None] * row[None]), None
+
+    system, _ = eliminate(system, 0) if count == 1 else lax.scan(eliminate, system, jnp.arange(count))
+    return (system[:, count:] * jnp.where(moving, values, 0)[None]).sum(1)

@@ -1,0 +1,127 @@
+"""Iteratively reweighted least squares, and the derivative of where it ends."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.core.arrays import divide, root
+from jaxbasis.core.loops import until_done
+from jaxbasis.core.pytree import choose, spread, take_datasets
+from jaxbasis.core.rules import Push, with_derivative
+from jaxbasis.designs.design import Design
+from jaxbasis.designs.penalised import with_penalty
+from jaxbasis.solvers.cholesky import Unrefined
+from jaxbasis.solvers.elimination import solve_definite
+
+# A step is too short to matter once it moves no η by this many of the problem's units.
+_ARRIVED = {"float64": 1e-5, "float32": 3e-3}
+# Where a log-likelihood's third derivative is within its second, a step that moves no η by over 1 always gains.
+_SAFE_STEP, _LONGEST_STEP = 1, 10
+# The optimum is at infinity if long steps keep gaining less than this much deviance.
+_NO_GAIN = {"float64": 1e-7, "float32": 1e-3}
+_MOST_STEPS = 300
+# A step on fewer observations than this costs mostly its overhead.
+_WORTH_A_STEP = 2**15
+
+
+class Observed(NamedTuple):
+    """A problem's data. Every array is finite, and a row that is left out has weight 0."""
+
+    design: Design
+    y: Float[Array, "batch n"]
+    weights: Float[Array, "batch n"]
+    offset: Float[Array, "batch n"] | None
+    penalty: Float[Array, "batch p"] | None
+    """The diagonal of S."""
+    shape: Float[Array, "batch 1"]
+
+    def eta(self, coef: Float[Array, "batch p"]) -> Float[Array, "batch n"]:
+        linear = self.design.matvec(coef.T)
+        return jnp.where(self.weights > 0, linear if self.offset is None else linear + self.offset, 0)
+
+
+class Working(NamedTuple):
+    """The least-squares problem that stands for the real one near some η."""
+
+    score: Float[Array, "batch n"]
+    """The weights times the residuals."""
+    weights: Float[Array, "batch n"]
+    loss: Float[Array, " batch"] | None
+    """What a long step must lower, if there is such a thing."""
+    unit: Any = 1
+
+
+Linearise = Callable[[Observed, Array], Working]
+
+
+class _Walk(NamedTuple):
+    coef: Float[Array, "batch p"]
+    loss: Array
+    step: Float[Array, "batch p"]
+    length: Array
+    """The most by which the step moves any η."""
+    taken: Array
+    fruitless: Array
+    arrived: Array
+
+
+def block_of(count: int, n: int, share: int) -> int:
+    return max(count // share, _WORTH_A_STEP // n, 1)
+
+
+def iterate(
+    linearise: Linearise, data: Observed, coef: Array, skip: Array, fallback: bool
+) -> tuple[Float[Array, "batch p"], Bool[Array, " batch"]]:
+    """From `coef` to where Bᵀ score = Sω, and whether it got there. Each solve is for a step, so errors do not stay."""
+    count, name = len(coef), coef.dtype.name
+
+    def advance(index: Any, walk: _Walk) -> _Walk:
+        own, trial = take_datasets(data, index), walk.coef + walk.step
+        score, weights, loss, unit = linearise(own, own.eta(trial))
+        problem = own.design, weights, divide(score, weights)
+        if own.penalty is not None:
+            problem = with_penalty(*problem, own.penalty, -trial)
+            loss = None if loss is None else loss + (own.penalty * trial**2).sum(1) / 2
+        step = Unrefined().minimise(*problem, fallback).coef
+        moves = jnp.where(own.weights > 0, own.design.matvec(step.T), 0)
+        length = abs(moves).max(1) / unit
+        arrived, taken = length < _ARRIVED[name], walk.taken + 1
+        moved = walk._replace(coef=choose(arrived, trial + step, trial), step=step, taken=taken, arrived=arrived)
+        if loss is None:
+            return moved
+        gain = (weights * moves**2).sum(1) / own.weights.max(1)
+        fruitless = jnp.where((gain < _NO_GAIN[name]) & (length > 0.2), walk.fruitless + 1, 0)
+        cut = _LONGEST_STEP / jnp.maximum(length, _LONGEST_STEP)
+        moved = moved._replace(loss=loss, step=step * cut[:, None], length=length * cut, fruitless=fruitless)
+        halved = walk._replace(step=walk.step / 2, length=walk.length / 2, taken=taken)
+        halved = halved._replace(fruitless=jnp.where(walk.length <= _SAFE_STEP, _MOST_STEPS, walk.fruitless))
+        return choose(((walk.length <= _SAFE_STEP) | (loss < walk.loss)) & jnp.isfinite(loss + length), moved, halved)
+
+    def going(walk: _Walk) -> Array:
+        return ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < _MOST_STEPS)
+
+    zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
+    walk = _Walk(coef, zero, jnp.zeros_like(coef), zero, none, none, none > 0)
+    walk = until_done(advance, going, walk, block_of(count, data.y.shape[1], 8))
+    return walk.coef, walk.arrived
+
+
+def as_root(linearise: Linearise, data: Observed, coef: Array, kept: Bool[Array, "batch p"]) -> Array:
+    """`coef`, with the derivative that follows from Bᵀ score − Sω staying 0."""
+
+    def imbalance(data: Observed, coef: Array) -> Float[Array, "p batch"]:
+        pull = data.design.rmatvec(linearise(data, data.eta(coef)).score)
+        return pull if data.penalty is None else pull - (data.penalty * coef).T
+
+    def rule(push: Push, coef: Array, data: Observed, kept: Array) -> Array:
+        units = jnp.broadcast_to(jnp.eye(coef.shape[1], dtype=coef.dtype)[:, None], (coef.shape[1], *coef.shape))
+        jacobian = -jax.vmap(jax.linearize(lambda coef: imbalance(data, coef), coef)[1], out_axes=1)(units)
+        scale = lax.stop_gradient(divide(1, root(jnp.diagonal(jacobian).T)))
+        moved = scale * push(lambda data, _: imbalance(data, coef))
+        return (scale * solve_definite(scale[:, None] * jacobian * scale[None], moved, kept.T)).T
+
+    return with_derivative(rule, coef, data, spread(kept, len(coef)))
