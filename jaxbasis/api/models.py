@@ -11,6 +11,8 @@ from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import namespace
+from jaxbasis.core.pytree import Data
+from jaxbasis.host.call import Call
 from jaxbasis.host.shapes import with_axes
 from jaxbasis.likelihood.families import FAMILIES, LINKED, ROBUST
 from jaxbasis.smoothing.criteria import SMOOTHING_CRITERIA
@@ -23,7 +25,7 @@ class Options(NamedTuple):
     """λ, if the user gave them."""
     family: str
 
-    def read(self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False) -> Any:
+    def read(self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False) -> tuple[list[Any], Data, Call]:
         """As `prepare`."""
         bases, data, call = prepare(bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset)
         return bases, data if self.family in LINKED else call.less_offset(data), call

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxbasis.core.arrays import einsum
 from jaxbasis.core.pytree import Module
 
 Band = Float[Array, "p width batch"]
@@ -50,6 +51,11 @@ class Design(Module):
     def dense(self) -> Float[Array, "batch p n"]:
         units = jnp.eye(self.size, dtype=self.info.noise.dtype)[:, :, None]
         return jax.vmap(self.matvec, out_axes=1)(units)
+
+    def quadratic(self, matrix: Float[Array, "p p batch"]) -> Float[Array, "batch n"]:
+        """bᵀMb for each row b, where M is symmetric."""
+        columns = self.dense()
+        return (einsum("bpq,bqn->bpn", jnp.moveaxis(matrix, -1, 0), columns) * columns).sum(1)
 
     def ones(self, like: Float[Array, "batch n"]) -> Float[Array, "batch n"]:
         """The constant function at the rows. It is not 1 at those that stand for no observation."""

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbasis.core.arrays import times_rows
+from jaxbasis.core.arrays import matmul, times_rows
 from jaxbasis.designs.dense import Dense
 from jaxbasis.designs.design import Band
 
@@ -16,3 +16,8 @@ class Shared(Dense):
         row, diagonal = np.nonzero(inside)
         entries = times_rows(weights, self.columns[0, row] * self.columns[0, row + diagonal])
         return jnp.where(inside[:, :, None], entries[np.cumsum(inside).reshape(inside.shape) - 1], 0)
+
+    def quadratic(self, matrix: Array) -> Array:
+        row, column = np.nonzero(np.triu(np.tri(self.size, k=self.bandwidth - 1)))
+        twice = (1 + (row < column)).astype(matrix.dtype)[:, None]
+        return matmul((twice * matrix[row, column]).T, self.columns[0, row] * self.columns[0, column])

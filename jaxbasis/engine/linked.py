@@ -94,12 +94,12 @@ def _optimise(
         ends = [end + 0 * shape for end in _THETA] if family.has_theta else [shape - _DISPERSION, shape + _DISPERSION]
         bounds.append(jnp.stack(ends))
     if not starts:
-        coef, converged = irls.iterate(unknowns.linearise, fixed.at(unknowns, lam).data, coef, skip, fallback)
+        coef, converged = unknowns.iterate(fixed.at(unknowns, lam).data, coef, skip, fallback)
         setting = setting.at(unknowns, lam)
         return setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, settled
     low, high = jnp.concatenate(bounds, axis=1)
     found = laplace.search(unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip, fallback)
-    coef, arrived = irls.iterate(unknowns.linearise, fixed.at(unknowns, found.rho).data, found.notes.T, skip, fallback)
+    coef, arrived = unknowns.iterate(fixed.at(unknowns, found.rho).data, found.notes.T, skip, fallback)
     converged = arrived & found.done & jnp.isfinite(found.value)
     if not family.has_dispersion:
         # With no noise to vanish, only separation asks for no penalty at all.

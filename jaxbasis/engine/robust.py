@@ -23,7 +23,7 @@ from jaxbasis.solvers.irls import Observed, Working
 from jaxbasis.solvers.solver import Solver
 
 # This iteration converges linearly, where Newton's doubles its digits, so its last step must be this much shorter.
-_STRICTER = {"float64": 1e-4, "float32": 1e-2}
+_STRICTER = {"float64": 1e-3, "float32": 1e-2}
 # A step of this many of those units is rounding.
 _ROUNDING = {"float64": 1e5, "float32": 50}
 
@@ -49,7 +49,7 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
         z, scale = standardise(data, eta)
         unit = jnp.maximum(scale * _STRICTER[name], data.shape[:, 0] * _ROUNDING[name])
         weights = data.weights * weigh(z)
-        return Working(weights * (data.y - eta), weights, None, divide(unit, root(data.weights.mean(1))))
+        return Working(weights * (data.y - eta), weights, divide(unit, root(data.weights.mean(1))))
 
     fixed, kept, skip = lax.stop_gradient(data), start.factor[:, :, 0] > 0, invalid | (n <= 0)
     coef, converged = irls.iterate(linearise, fixed, lax.stop_gradient(start.coef), skip, fallback)

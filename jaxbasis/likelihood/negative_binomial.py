@@ -31,7 +31,7 @@ class NegativeBinomial(Family):
     def slopes(self, y: Array, eta: Array, shape: Array) -> tuple[Array, Array]:
         mean = jnp.exp(eta)
         share = shape / (mean + shape)
-        return (y - mean) * share, mean * share * (share * (y + shape) / shape)
+        return (y - mean) * share, mean * share * (share * (y * (1 / shape) + 1))
 
     def saturated(self, y: Array, weights: Array, shape: Array) -> Array:
         return weights * (factorial_gap(y + shape) - factorial_gap(shape) - factorial_gap(y) - log1p(y / shape))

@@ -3,10 +3,12 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.core.arrays import divide, namespace
+from jaxbasis.core.rules import Push, with_derivative
 
 # The median of the size of a standard normal value.
 _NORMAL_MAD = 0.6744897501960817
@@ -26,25 +28,31 @@ def mad_scale(residuals: Float[Array, "batch n"], used: Bool[Array, "batch n"]) 
     sizes = jnp.where(used, abs(residuals), jnp.inf)
     fixed, n = lax.stop_gradient(sizes), used.sum(1).astype(sizes.dtype)
 
-    def around(cut: Array) -> tuple[Array, Array, Array]:
-        """How many are at most `cut`, the largest of those, and the smallest of the others."""
-        below = fixed <= cut[:, None]
-        parts = below.astype(cut.dtype), jnp.where(below, fixed, 0), jnp.where(below, jnp.inf, fixed)
-        starts = tuple(jnp.asarray(start, cut.dtype) for start in (0, 0, jnp.inf))
-        return lax.reduce(parts, starts, lambda a, b: (a[0] + b[0], lax.max(a[1], b[1]), lax.min(a[2], b[2])), (1,))
+    def count_to(cut: Array) -> Array:
+        return (fixed <= cut[:, None]).astype(cut.dtype).sum(1)
 
-    def narrow(ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        # Bisecting between values of the data takes about log n passes, which is ten times as fast as XLA's sort.
-        low, high = ends
-        count, under, over = around(jnp.where((low + high) / 2 < high, (low + high) / 2, low))
-        return jnp.where((2 * count < n) & (low < high), over, low), jnp.where(2 * count < n, high, under)
+    def bisect(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        low, high, found = state
+        cut = (low + high) / 2
+        count = count_to(cut)
+        short = count < half
+        found |= (count == half) | ~((low < cut) & (cut < high))
+        return jnp.where(short, cut, low), jnp.where(short, high, cut), found
 
-    # No median is more than twice the mean.
-    most = 2.001 * divide(jnp.where(used, fixed, 0).sum(1), n)
-    _, lower = lax.while_loop(
-        lambda ends: (ends[0] < ends[1]).any(), narrow, (jnp.zeros_like(n), jnp.where(most < jnp.inf, most, 0))
-    )
-    count, _, over = around(lower)
-    middle = [fixed == each[:, None] for each in (lower, jnp.where(2 * count > n, lower, over))]
-    lower, upper = (divide(jnp.where(at & used, sizes, 0).sum(1), at.sum(1).astype(n.dtype)) for at in middle)
-    return (lower + upper) / (2 * _NORMAL_MAD)
+    # Bisection parts the lower half from the upper in about log n passes, which is far quicker than XLA's sort. No
+    # median is more than twice the mean.
+    half, most = jnp.ceil(n / 2), 2.001 * divide(jnp.where(used, fixed, 0).sum(1), n)
+    zero = jnp.zeros_like(n)
+    start = zero, jnp.where(count_to(zero) < half, most, 0), ~(most < jnp.inf)
+    cut = lax.while_loop(lambda state: ~state[2].all(), bisect, start)[1]
+    below, starts = fixed <= cut[:, None], (np.zeros((), n.dtype), np.full((), np.inf, n.dtype))
+    sides = jnp.where(below, fixed, 0), jnp.where(below, jnp.inf, fixed)
+    lower, upper = lax.reduce(sides, starts, lambda a, b: (lax.max(a[0], b[0]), lax.min(a[1], b[1])), (1,))
+    upper = jnp.where(2 * count_to(cut) > n, lower, jnp.where(n > 0, upper, 0))
+
+    def rule(push: Push, _median: Array, sizes: Array, *middles: Array) -> Array:
+        at = [sizes == each[:, None] for each in middles]
+        shares = sum(divide(each.astype(sizes.dtype), each.sum(1, keepdims=True).astype(sizes.dtype)) for each in at)
+        return push(lambda sizes, *_: jnp.where(shares > 0, shares * sizes, 0).sum(1) / 2)
+
+    return with_derivative(rule, (lower + upper) / 2, sizes, lower, upper) / _NORMAL_MAD

@@ -30,6 +30,10 @@ from jaxbasis.solvers.irls import Observed, Working
 from jaxbasis.solvers.solve import solve
 
 
+# Each look runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-5 in log λ.
+_LAST_GAIN = 1e-6
+
+
 class Unknowns(NamedTuple):
     """What is sought. ρ holds log λ for each penalty if `smoothing`, and then the log of the shape if `shape`."""
 
@@ -40,8 +44,13 @@ class Unknowns(NamedTuple):
 
     def linearise(self, data: Observed, eta: Array) -> Working:
         score, weights = self.family.slopes(data.y, eta, data.shape)
-        loss = (data.weights * self.family.half_deviance(data.y, eta, data.shape)).sum(1)
-        return Working(data.weights * score, data.weights * weights, loss)
+        return Working(data.weights * score, data.weights * weights)
+
+    def loss(self, data: Observed, eta: Array) -> Array:
+        return (data.weights * self.family.half_deviance(data.y, eta, data.shape)).sum(1)
+
+    def iterate(self, data: Observed, coef: Array, skip: Array, fallback: bool) -> tuple[Array, Array]:
+        return irls.iterate(self.linearise, data, coef, skip, fallback, self.loss)
 
 
 class Setting(NamedTuple):
@@ -62,13 +71,13 @@ def search(
 
     def look(rho: newton.Rho, coef: Array, index: Any) -> newton.Look:
         own = take_datasets(setting, index).at(unknowns, rho)
-        coef, arrived = irls.iterate(unknowns.linearise, own.data, coef.T, skip[index], fallback)
+        coef, arrived = unknowns.iterate(own.data, coef.T, skip[index], fallback)
         value, gradient, hessian = _score(unknowns, own, coef, fallback)
         return newton.Look(jnp.where(arrived, value, jnp.inf), gradient, hessian, coef.T)
 
     # A saturated log-likelihood is a sum of terms of about this size.
-    size, block = 10 * setting.data.weights.sum(1), irls.block_of(len(coef), setting.data.y.shape[1], 8)
-    return newton.minimise(look, start, bounds, size, skip, coef.T, block=block)
+    size, block = 10 * setting.data.weights.sum(1), irls.block_of(len(coef), setting.data.y.shape[1] * 2, 8)
+    return newton.minimise(look, start, bounds, size, skip, coef.T, block=block, last_gain=_LAST_GAIN)
 
 
 def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Array, coef: Array, kept: Array) -> Array:
@@ -103,7 +112,7 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
         free = ((pivots > 0) & ~smoothed).sum(1).astype(coef.dtype)
         # Each row's weight moves the volume by bᵀ(G + S)⁻¹b / 2. `pull` is what that makes of a change in the score.
         half = triangular.inverse(jnp.moveaxis(solution.factor, 0, -1))
-        reach = data.weights * triangular.squared_norms(half, data.design.dense()) / 2
+        reach = data.weights * data.design.quadratic(einsum("ikb,jkb->ijb", half, half)) / 2
         pull = einsum("ikb,kb->ib", half, (half * data.design.rmatvec(reach * steeper)[:, None]).sum(0))
         if family.has_theta:
             moved = jax.jvp(lambda shape: family.slopes(data.y, eta, shape), (data.shape,), (data.shape,))[1]
@@ -116,7 +125,7 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
 
     def given_coef(log_shape: Array) -> Array:
         shape = jnp.exp(log_shape)[:, None]
-        loss = (data.weights * family.half_deviance(data.y, eta, shape)).sum(1) + roughness
+        loss = unknowns.loss(data._replace(shape=shape), eta) + roughness
         loss = shape[:, 0] * loss + free * log_shape / 2 if family.has_dispersion else loss
         if not unknowns.shape:
             return loss
@@ -126,5 +135,6 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
     if not unknowns.shape:
         return given_coef(log_shape) + volume, gradients[0], curvatures
     (value, slope), (_, bend) = newton.with_slope(newton.with_slope(given_coef))(log_shape)
-    hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend)
+    # What θ does through the weights matters only where θ is large, and there it goes as 1 / θ.
+    hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend - through_weights)
     return value + volume, jnp.concatenate([*gradients, (slope + through_weights)[None]]), hessian

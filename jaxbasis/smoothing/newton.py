@@ -52,6 +52,7 @@ def minimise(
     notes: Any = None,
     longest: Any = _LONGEST_STEP,
     block: int | None = None,
+    last_gain: float = 0,
 ) -> Found:
     """`look(rho, notes, index)` sees all the datasets at once, or a `block` of them.
 
@@ -66,7 +67,7 @@ def minimise(
         seen = look(rho, best.notes, index)
         better = (seen.value <= best.value + 16 * eps(rho) * (abs(best.value) + size)) & jnp.isfinite(seen.value)
         onward = _step(seen, rho, (low, high))
-        arrived = ~(-(seen.gradient * onward).sum(0) > _LAST_GAIN[rho.dtype.name])
+        arrived = ~(-(seen.gradient * onward).sum(0) > max(last_gain, _LAST_GAIN[rho.dtype.name]))
         reach = jnp.where(better[None], jnp.minimum(1.5 * reach, longest), abs(step).max(0, keepdims=True) / 4)
         step = jnp.where(better[None], onward, step)
         step = step * jnp.minimum(divide(reach, abs(step).max(0, keepdims=True)), 1)

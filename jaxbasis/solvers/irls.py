@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import divide, root
+from jaxbasis.core.arrays import divide, if_any, root
 from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import choose, spread, take_datasets
 from jaxbasis.core.rules import Push, with_derivative
@@ -18,14 +18,14 @@ from jaxbasis.solvers.cholesky import Unrefined
 from jaxbasis.solvers.elimination import solve_definite
 
 # A step is too short to matter once it moves no η by this many of the problem's units.
-_ARRIVED = {"float64": 1e-5, "float32": 3e-3}
+_ARRIVED = {"float64": 1e-4, "float32": 3e-3}
 # Where a log-likelihood's third derivative is within its second, a step that moves no η by over 1 always gains.
 _SAFE_STEP, _LONGEST_STEP = 1, 10
 # The optimum is at infinity if long steps keep gaining less than this much deviance.
 _NO_GAIN = {"float64": 1e-7, "float32": 1e-3}
-_MOST_STEPS = 300
+_PATIENCE, _MOST_STEPS = 40, 300
 # A step on fewer observations than this costs mostly its overhead.
-_WORTH_A_STEP = 2**15
+_WORTH_A_STEP = 2**16
 
 
 class Observed(NamedTuple):
@@ -50,8 +50,6 @@ class Working(NamedTuple):
     score: Float[Array, "batch n"]
     """The weights times the residuals."""
     weights: Float[Array, "batch n"]
-    loss: Float[Array, " batch"] | None
-    """What a long step must lower, if there is such a thing."""
     unit: Any = 1
 
 
@@ -60,7 +58,6 @@ Linearise = Callable[[Observed, Array], Working]
 
 class _Walk(NamedTuple):
     coef: Float[Array, "batch p"]
-    loss: Array
     step: Float[Array, "batch p"]
     length: Array
     """The most by which the step moves any η."""
@@ -74,38 +71,50 @@ def block_of(count: int, n: int, share: int) -> int:
 
 
 def iterate(
-    linearise: Linearise, data: Observed, coef: Array, skip: Array, fallback: bool
+    linearise: Linearise, data: Observed, coef: Array, skip: Array, fallback: bool, loss: Any = None
 ) -> tuple[Float[Array, "batch p"], Bool[Array, " batch"]]:
-    """From `coef` to where Bᵀ score = Sω, and whether it got there. Each solve is for a step, so errors do not stay."""
+    """From `coef` to where Bᵀ score = Sω, and whether it got there. Each solve is for a step, so errors do not stay.
+
+    `loss(data, eta)` is what a long step must lower, if there is such a thing. Otherwise the step is halved.
+    """
     count, name = len(coef), coef.dtype.name
 
     def advance(index: Any, walk: _Walk) -> _Walk:
         own, trial = take_datasets(data, index), walk.coef + walk.step
-        score, weights, loss, unit = linearise(own, own.eta(trial))
+        score, weights, unit = linearise(own, own.eta(trial))
         problem = own.design, weights, divide(score, weights)
         if own.penalty is not None:
             problem = with_penalty(*problem, own.penalty, -trial)
-            loss = None if loss is None else loss + (own.penalty * trial**2).sum(1) / 2
         step = Unrefined().minimise(*problem, fallback).coef
         moves = jnp.where(own.weights > 0, own.design.matvec(step.T), 0)
         length = abs(moves).max(1) / unit
         arrived, taken = length < _ARRIVED[name], walk.taken + 1
         moved = walk._replace(coef=choose(arrived, trial + step, trial), step=step, taken=taken, arrived=arrived)
         if loss is None:
-            return moved
+            # A scale that is a median can send the steps round in a circle, which shorter ones leave.
+            return moved._replace(step=jnp.where(taken[:, None] > _PATIENCE, step / 2, step))
         gain = (weights * moves**2).sum(1) / own.weights.max(1)
         fruitless = jnp.where((gain < _NO_GAIN[name]) & (length > 0.2), walk.fruitless + 1, 0)
         cut = _LONGEST_STEP / jnp.maximum(length, _LONGEST_STEP)
-        moved = moved._replace(loss=loss, step=step * cut[:, None], length=length * cut, fruitless=fruitless)
+        moved = moved._replace(step=step * cut[:, None], length=length * cut, fruitless=fruitless)
+        safe = walk.length <= _SAFE_STEP
         halved = walk._replace(step=walk.step / 2, length=walk.length / 2, taken=taken)
-        halved = halved._replace(fruitless=jnp.where(walk.length <= _SAFE_STEP, _MOST_STEPS, walk.fruitless))
-        return choose(((walk.length <= _SAFE_STEP) | (loss < walk.loss)) & jnp.isfinite(loss + length), moved, halved)
+        halved = halved._replace(fruitless=jnp.where(safe, _MOST_STEPS, walk.fruitless))
+
+        def penalised_loss(coef: Array) -> Array:
+            return loss(own, own.eta(coef)) + (0 if own.penalty is None else (own.penalty * coef**2).sum(1) / 2)
+
+        def gains() -> Array:
+            before, after = lax.map(penalised_loss, jnp.stack([walk.coef, trial]))
+            return safe | (after < before)
+
+        return choose(if_any(~safe, gains, lambda: safe) & jnp.isfinite(length), moved, halved)
 
     def going(walk: _Walk) -> Array:
         return ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < _MOST_STEPS)
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
-    walk = _Walk(coef, zero, jnp.zeros_like(coef), zero, none, none, none > 0)
+    walk = _Walk(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
     walk = until_done(advance, going, walk, block_of(count, data.y.shape[1], 8))
     return walk.coef, walk.arrived
 

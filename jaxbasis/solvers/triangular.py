@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import add_up, divide, einsum
+from jaxbasis.core.arrays import add_up, divide, einsum, matmul
 from jaxbasis.designs.design import Band, to_square
 
 
@@ -60,7 +60,9 @@ def inverse(factor: Band) -> Float[Array, "p p batch"]:
 def squared_norms(inverse: Float[Array, "p p batch"], columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
     """‖R⁻ᵀb‖² for each row b of B."""
     if len(columns) == 1:
-        return add_up(einsum("pkb,pn->kbn", inverse, columns[0]) ** 2)
+        # Fused with the sum, this product takes ten times as long.
+        rows = lax.optimization_barrier(matmul(inverse.reshape(len(inverse), -1).T, columns[0]))
+        return (rows.reshape(*inverse.shape[1:], -1) ** 2).sum(0)
     return (einsum("bpk,bpn->bkn", jnp.moveaxis(inverse, -1, 0), columns) ** 2).sum(1)
 
 
