@@ -127,6 +127,12 @@ def test_select(stacked):
 
 
 @slow
+def test_a_series_with_no_coordinate_is_predicted_at_its_positions():
+    series = xr.DataArray(Y[0, 0], dims="time")
+    close(jb.xarray.fit(BASIS, series, at=series).prediction, jb.fit(BASIS, range(60), Y[0, 0]).predict(range(60)))
+
+
+@slow
 def test_one_series_and_a_model_calendar():
     pytest.importorskip("cftime")
     months = xr.date_range("2000-01-01", periods=60, freq="MS", calendar="360_day", use_cftime=True)
@@ -149,6 +155,8 @@ def test_one_series_and_a_model_calendar():
         (ValueError, r"needs the names \['n'\]", {"cube": CUBE.rename(lat="n")}),
         (ValueError, "weights is not on the cube's grid", {"weights": CUBE.assign_coords(lat=[20, 10])}),
         (ValueError, "must be a DataArray or a vector", {"weights": Y}),
+        (TypeError, "at holds timedelta", {"at": DAYS - DAYS[0]}),
+        (ValueError, "at has no coordinate", {"at": CUBE[0, :, 0].drop_vars("time")}),
         (TypeError, "at holds int64", {"at": [2021]}),
         (ValueError, "the same for the whole cube", {"basis": jb.PSpline(), "smoothing": np.ones((4, 1))}),
         (TypeError, "wieghts", {"wieghts": 1}),

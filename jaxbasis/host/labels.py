@@ -1,5 +1,6 @@
 """Axes go by position. Where xarray's or pandas' labels show that a position is wrong, that is an error."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,11 @@ def check_labels(variables: Mapping[str, Any], responses: Mapping[str, Any]) -> 
         widest, most = max(named, key=lambda pair: len(pair[1]))
         if dims != most[len(most) - len(dims) :]:
             raise ValueError(f"{name} has the dimensions {dims} and {widest} has {most}, so they differ. {_REMEDY}")
+    indexes = [(name, value.indexes) for name, value in {**variables, **responses}.items() if hasattr(value, "dims")]
+    for (name, own), (other, theirs) in itertools.combinations(indexes, 2):
+        for dim in own:
+            if dim in theirs and len(own[dim]) == len(theirs[dim]) and not own[dim].equals(theirs[dim]):
+                raise ValueError(f"{name} and {other} have different coordinates along {dim!r}. Use xarray.align.")
     if any(hasattr(variable, "dims") for variable in variables.values()):
         return
     for name, value in responses.items():

@@ -22,3 +22,8 @@ def test_a_square_labelled_array_is_never_fitted_along_the_wrong_axis(x, y):
 @pytest.mark.parametrize(("x", "y"), [(CUBE.time, CUBE.T), (X, CUBE.T), (X, FRAME.T)])
 def test_with_observations_last_it_is_fitted(x, y):
     close(jb.fit(jb.BSpline(df=6), x, y).aic, jb.fit(jb.BSpline(df=6), X, Y).aic)
+
+
+def test_coordinates_must_agree():
+    with pytest.raises(ValueError, match="different coordinates along 'time'"):
+        jb.fit(jb.BSpline(df=6), CUBE.time, CUBE.T[:, ::-1])
