@@ -1,17 +1,35 @@
-"""Text as numbers or dates. What does not parse becomes NaN or NaT, for the caller to report."""
+"""Text as numbers, flags or labels. What does not parse becomes NaN, for the caller to report."""
 
 import re
-from typing import Any
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
-"""Among numbers and dates, in any case. Among labels only an empty cell is missing."""
+from jaxbasis.tables.text import looks_measured
 
-_YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})(?![\d.])"
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-# A date must spell its year. The parser would take what is lacking from today.
-_PLAIN_DATE = rf"(?i)^\d{{4}}[-/.]\d\d?[-/.]\d|^\d{{4}}-(?:\d\d|q\d)$|^(?=.*{_MONTH})(?:.*\d{{4}}|\D*\d+\D+\d\d)"
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+"""Among numbers, dates and flags, in any case."""
+FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
+
+
+class Spelling(NamedTuple):
+    """How a file writes its values."""
+
+    decimal: str = "."
+    thousands: str | None = None
+    day_first: bool | None = None
+    missing: tuple[str, ...] = ()
+    date_format: str | None = None
+    years_from: int | None = None
+    text: tuple[str, ...] = ()
+    """The columns whose cells are names, whatever they look like."""
+
+
+def tidy(cell: str) -> str:
+    """An accent may be one character or two, which look alike and must not make two groups."""
+    return unicodedata.normalize("NFC", cell.strip())
 
 
 def to_numbers(text: Any, decimal: str, thousands: str | None) -> Any:
@@ -25,23 +43,20 @@ def to_numbers(text: Any, decimal: str, thousands: str | None) -> Any:
     return text.where(pd.notna(pd.to_numeric(text, errors="coerce"))).astype(float)
 
 
-def is_date(text: Any) -> Any:
-    return text.map(re.compile(f"{_PLAIN_DATE}|{_YEAR_LAST}").search).notna()
+def to_labels(distinct: Sequence[str], known: Collection[str], decimal: str, name: str) -> dict[str, str]:
+    """Among numbers, dates or flags, NA is blank, and 1.0 is the same as 1. What is `known` keeps its spelling."""
+    valued = [each for each in distinct if each.casefold() not in MISSING]
+    if not valued or not all(looks_measured(each) or each.casefold() in ("true", "false") for each in valued):
+        return {each: each for each in distinct}
 
+    def value(text: str) -> str:
+        return text.rstrip("0").rstrip(decimal) if re.fullmatch(rf"[-+]?\d+[{decimal}]\d+", text) else text.casefold()
 
-def to_dates(text: Any, day_first: bool | None, name: str) -> Any:
-    """In UTC. Where the year comes last, `day_first` or else the column as a whole must settle the order."""
-    fields = text.str.extract(_YEAR_LAST).astype(float)
-    last = fields[0].notna()
-    if day_first is None:
-        day_first, month_first = (fields > 12).any()
-        if day_first == month_first and (unsure := last & (fields[0] != fields[1])).any():
-            sample = text[unsure].iloc[0]
-            raise ValueError(f"Dates such as {sample!r} in {name} need --day-first or --month-first.")
-    # The parser would swap a day and a month that cannot be in the stated order.
-    possible = last & (fields[1 if day_first else 0] <= 12)
-    parts = [
-        pd.to_datetime(text[rows], format="mixed", dayfirst=first, errors="coerce", utc=True).dt.as_unit("us")
-        for rows, first in ((~last & is_date(text), False), (possible, bool(day_first)))
-    ]
-    return pd.concat(parts).reindex(text.index).dt.tz_localize(None)
+    first = {value(each): each for each in reversed([*known, *valued])}
+    spelled = {each: each if each in known else first.get(value(each), "") for each in distinct}
+    for each, label in spelled.items():
+        # As sections or versions, 1.1 and 1.10 differ.
+        if label not in ("", each) and label not in known and decimal in value(each):
+            mend = f"Spell them alike, or pass --text {name!r} if they differ."
+            raise ValueError(f"The labels {label!r} and {each!r} in column {name!r} are the same number. {mend}")
+    return spelled

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from jaxbasis.cli import reading
-from jaxbasis.cli.sheet import Sheet, Spelling
+from jaxbasis.cli.cells import Spelling
+from jaxbasis.cli.sheet import Sheet
 
 Output = Annotated[Path | None, Option("--output", "-o", help="Write the rows to .csv, .tsv, .parquet or .xlsx.")]
 
@@ -51,21 +52,29 @@ class Targets:
 @dataclass
 class Reader:
     skip: Annotated[int, Option(min=0, help="How many rows lie above the header.")] = 0
-    footer: Annotated[int | None, Option(min=0, help="How many rows of totals or notes end the table.")] = None
+    footer: Annotated[int, Option(min=0, help="How many rows of totals or notes end the table.")] = 0
+    keep_totals: Annotated[bool | None, Option("--keep-totals/--drop-totals", help="For rows named Total.")] = None
+    quotes: Annotated[bool | None, Option(help="Whether quotes enclose cells, or are text like ditto marks.")] = None
     sheet: Annotated[str | None, Option(help="Which sheet of a workbook to read.")] = None
     delimiter: Annotated[str | None, Option(help="By default the header's comma, semicolon, tab or bar.")] = None
     encoding: Annotated[str, Option(help="Of a text file, such as cp1252 or utf-16.")] = "utf-8-sig"
     decimal: Annotated[str, Option(help="The decimal mark.")] = "."
     thousands: Annotated[str | None, Option(help="The mark between thousands.")] = None
     day_first: Annotated[bool | None, Option("--day-first/--month-first", help="The order in 01/02/2024.")] = None
+    date_format: Annotated[str | None, Option(help="As for strptime, such as %b-%y.")] = None
+    years_from: Annotated[int | None, Option(min=1000, max=9900, help="The first year for two digits.")] = None
+    text: Annotated[list[str] | None, Option(metavar="COLUMN", help="Keep its labels as they are written.")] = None
     missing: Annotated[list[str] | None, Option(help="More text that marks a gap. May be repeated.")] = None
 
     @property
     def spelling(self) -> Spelling:
-        return Spelling(self.decimal, self.thousands, self.day_first, tuple(self.missing or ()))
+        missing, text = tuple(self.missing or ()), tuple(self.text or ())
+        return Spelling(self.decimal, self.thousands, self.day_first, missing, self.date_format, self.years_from, text)
 
     def read(self, path: Path) -> Sheet:
-        form = reading.Format(self.encoding, self.delimiter, self.skip, self.sheet, self.footer)
+        form = reading.Format(
+            self.encoding, self.delimiter, self.skip, self.sheet, self.footer, self.keep_totals, self.quotes
+        )
         return reading.read(path, form, self.spelling)
 
 

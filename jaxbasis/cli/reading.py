@@ -1,21 +1,25 @@
 """CSV, TSV, Parquet and xlsx files as sheets."""
 
 import csv
+import itertools
 import re
-import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxbasis.cli.sheet import Sheet, Spelling
+from jaxbasis.cli.cells import Spelling, tidy
+from jaxbasis.cli.sheet import Sheet
 from jaxbasis.tables.table import listing
 
 Rows = list[tuple[int, list[str]]]
 """Each row's number in the file, and its cells."""
 
-_TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")
+_TOTAL = re.compile(r"(?i)(?:grand |sub[- ]?)?totals?(?: \(.*\))?:?")
+# How a spreadsheet heads a group's subtotal.
+_GROUP_TOTAL = re.compile(r".*\w Total")
+_SAMPLED_LINES = 100
 _SKIP = "If the header is not the first row, pass --skip with the number of rows above it."
 
 
@@ -26,7 +30,9 @@ class Format(NamedTuple):
     delimiter: str | None = None
     skip: int = 0
     sheet: str | None = None
-    footer: int | None = None
+    footer: int = 0
+    keep_totals: bool | None = None
+    quotes: bool | None = None
 
 
 def read(path: Path, form: Format, spelling: Spelling) -> Sheet:
@@ -36,9 +42,10 @@ def read(path: Path, form: Format, spelling: Spelling) -> Sheet:
     if suffix in (".xls", ".ods", ".npz"):
         raise ValueError(f"{path} is not a CSV, TSV, Parquet or xlsx file. Save the table as one of those.")
     if suffix in (".parquet", ".pq"):
-        return Sheet(_opened(pd.read_parquet, path, dtype_backend="numpy_nullable"), spelling)
+        frame = _opened(pd.read_parquet, path, dtype_backend="numpy_nullable")
+        return Sheet(frame.rename(columns=lambda name: tidy(str(name))), spelling)
     rows = _workbook_rows(path, form, spelling.decimal) if suffix in (".xlsx", ".xlsm") else _text_rows(path, form)
-    return tabulate(path, rows, spelling, form.footer)
+    return tabulate(path, rows, spelling, form.footer, form.keep_totals)
 
 
 def _opened(reader: Any, path: Path, **options: Any) -> Any:
@@ -61,58 +68,89 @@ def _text_rows(path: Path, form: Format) -> Rows:
         raise ValueError(f"{path} cannot be read as {form.encoding.removesuffix('-sig')}: {error}. {mend}") from None
     if (header := next((line for line in lines if line.strip()), None)) is None:
         return []
-    try:
-        delimiter = form.delimiter or csv.Sniffer().sniff(header, ",;\t|").delimiter
-    except csv.Error:
-        raise ValueError(
-            f"{path} starts with {header.strip()[:40]!r}, one cell. {_SKIP} Or give --delimiter."
-        ) from None
-    reader = csv.reader(lines, delimiter=delimiter.replace(r"\t", "\t"), skipinitialspace=True)
+    if not (delimiter := (form.delimiter or _delimiter(header, lines)).replace(r"\t", "\t")):
+        raise ValueError(f"{path} starts with {header.strip()[:40]!r}, one cell. {_SKIP} Or give --delimiter.")
+    quoting = csv.QUOTE_NONE if form.quotes is False else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
+    marks = len(next(csv.reader([header], reader.dialect))) - 1
     rows, done = [], 0
     try:
         for row in reader:
             rows.append((form.skip + done + 1, row))
-            # A quote that is never closed takes the rows after it into one cell.
-            if reader.line_num > done + 1 and "".join(lines[done : reader.line_num]).count('"') % 2:
-                raise csv.Error("it opens a quote that is never closed")
+            # A stray quote takes the rows after it into one cell.
+            if len(spanned := lines[done : reader.line_num]) > 1:
+                mend = "Pass --no-quotes if quotes are plain text"
+                if "".join(spanned).count('"') % 2:
+                    raise csv.Error(f"it opens a quote that is never closed. {mend}")
+                if not form.quotes and sum(line.count(delimiter) >= marks for line in spanned) > 1:
+                    raise csv.Error(f"a quote joins it to what look like other rows. {mend}, or --quotes if not")
             done = reader.line_num
     except csv.Error as error:
         raise ValueError(f"Row {form.skip + done + 1} of {path} cannot be read: {error}.") from None
     return rows
 
 
+def _delimiter(header: str, lines: list[str]) -> str:
+    """The header's mark that gives the most rows its number of cells. Of equals, the one least likely to be text."""
+    sample = list(itertools.islice(filter(str.strip, lines), _SAMPLED_LINES))
+
+    def agreement(mark: str) -> int:
+        widths = [len(next(csv.reader([line[: csv.field_size_limit()]], delimiter=mark))) for line in sample]
+        return widths.count(widths[0]) if widths[0] > 1 else 0
+
+    return max((mark for mark in "\t;,|" if mark in header), key=agreement, default="")
+
+
 def _workbook_rows(path: Path, form: Format, decimal: str) -> Rows:
-    options = {"sheet_name": None, "header": None, "dtype": object, "keep_default_na": False, "engine": "openpyxl"}
-    sheets = {name: sheet for name, sheet in _opened(pd.read_excel, path, **options).items() if sheet.size}
+    from openpyxl import load_workbook
+
+    book = _opened(load_workbook, path, data_only=True)
+    formulas = _opened(load_workbook, path)
+    sheets = {each.title: each for each in book.worksheets if any(set(row) - {None} for row in each.values)}
     if not sheets:
         return []
     if form.sheet not in sheets and (form.sheet is not None or len(sheets) > 1):
         raise ValueError(f"{path} has the sheets {listing(sheets)}. Choose one with --sheet.")
 
     def spell(cell: Any) -> str:
-        if pd.isna(cell):
-            return "#error"
-        return repr(cell).replace(".", decimal) if isinstance(cell, float) else str(cell)
+        # A formula that gave empty text has another type.
+        if cell.value is None and cell.data_type == "n" and formulas[sheet.title][cell.coordinate].data_type == "f":
+            mend = "Open the file in a spreadsheet program, and save it."
+            raise ValueError(f"Cell {cell.coordinate} of {path} is a formula that was never calculated. {mend}")
+        if isinstance(cell.value, float):
+            return repr(cell.value).removesuffix(".0").replace(".", decimal)
+        return "" if cell.value is None else str(cell.value)
 
-    grid = sheets[form.sheet or next(iter(sheets))].to_numpy().tolist()
-    return [(number, list(map(spell, row))) for number, row in enumerate(grid, 1)][form.skip :]
+    sheet = sheets[form.sheet or next(iter(sheets))]
+    grid = {number: list(map(spell, row)) for number, row in enumerate(sheet.iter_rows(), 1) if number > form.skip}
+    for merged in sheet.merged_cells.ranges:
+        for number in range(merged.min_row + 1, merged.max_row + 1):
+            if merged.min_row in grid and any(grid[number]):
+                grid[number][merged.min_col - 1] = grid[merged.min_row][merged.min_col - 1]
+    return list(grid.items())
 
 
-def _tidy(cell: str) -> str:
-    """An accent may be one character or two, which look alike and must not make two groups."""
-    return unicodedata.normalize("NFC", cell.strip())
+def _without_totals(source: Any, body: Rows, keep: bool | None) -> Rows:
+    def is_total(row: list[str]) -> bool:
+        return any(map(_TOTAL.fullmatch, row)) or bool(_GROUP_TOTAL.fullmatch(next(filter(None, row))))
+
+    totals = {number for number, row in body if is_total(row)}
+    if keep or len(totals) in (0, len(body)):
+        return body
+    if keep is None:
+        mend = "Pass --drop-totals, or --keep-totals to fit such rows. --footer drops the last rows, notes included."
+        raise ValueError(f"Row {min(totals)} of {source} is a total. {mend}")
+    return [(number, row) for number, row in body if number not in totals]
 
 
-def tabulate(source: Any, rows: Rows, spelling: Spelling, footer: int | None = 0) -> Sheet:
+def tabulate(source: Any, rows: Rows, spelling: Spelling, footer: int = 0, keep_totals: bool | None = True) -> Sheet:
     """Rows and columns with nothing in them are dropped, and the first row that is left is the header."""
-    rows = [(number, row) for number, raw in rows if any(row := [_tidy(cell) for cell in raw])]
+    rows = [(number, row) for number, raw in rows if any(row := [tidy(cell) for cell in raw])]
     rows = rows[: -footer if footer else None]
     if len(rows) < 2:
         raise ValueError(f"{source} needs a header and at least one row of data.")
     (_, header), *body = rows
-    totals = [number for number, row in body if _TOTAL.fullmatch(next(filter(None, row)))]
-    if footer is None and totals == [body[-1][0]]:
-        raise ValueError(f"Row {totals[0]} of {source} is a total. Pass --footer 1 to drop it or --footer 0 to fit it.")
+    body = _without_totals(source, body, keep_totals)
     named = max(i for i, name in enumerate(header, 1) if name)
     for number, row in body:
         if any(row[len(header) :]) or (named == 1 and any(row[1:])):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
@@ -52,9 +53,17 @@ def describe(problem: Problem, results: Results, summary: Any) -> str:
 
 
 def _counts(problem: Problem, results: Results, summary: Any) -> str:
-    status, total, used = results.status, len(problem.y), summary["n"].sum()
+    status, total = results.status, len(problem.y)
     lines = [f"{len(results):,} dataset{'s' * (len(results) > 1)}: {count_statuses(status)}."]
     if results.labels is not None and status.any():
         lines.append(f"Not OK: {listing((title(results.keys[i]) for i in np.flatnonzero(status)), 5)}.")
-    reason = f" The other {total - used:,} have a missing value or no weight." if used < total else ""
+    if (invalid := status == Status.INVALID).any():
+        negative = np.flatnonzero(problem.per_row.get("weights", np.empty(0)) < 0)
+        if negative.size:
+            lines.append(f"Weights cannot be negative, but row {problem.rows[negative[0]]} has one that is.")
+        else:
+            lines.append("INVALID means an infinite value, or one that the model cannot take.")
+    cause = "a missing value or no weight" + ", or are in an INVALID dataset" * bool(invalid.any())
+    used = summary["n"][~invalid].sum()
+    reason = f" The other {total - used:,} have {cause}." if used < total else ""
     return "\n".join([*lines, f"{used:,} of {total:,} observations were used.{reason}"])

@@ -1,23 +1,17 @@
 """A table whose cells are text until their use is known."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from jaxbasis.cli import cells
-from jaxbasis.tables.table import Table, is_code, looks_numeric
-
-
-class Spelling(NamedTuple):
-    """How a file writes its values."""
-
-    decimal: str = "."
-    thousands: str | None = None
-    day_first: bool | None = None
-    missing: tuple[str, ...] = ()
+from jaxbasis.cli import cells, dates
+from jaxbasis.cli.cells import Spelling
+from jaxbasis.tables.table import Table
+from jaxbasis.tables.text import are_names, looks_dated
 
 
 def _folded(name: str) -> str:
@@ -33,7 +27,11 @@ class Sheet(Table):
     def __init__(self, frame: Any, spelling: Spelling = Spelling(), row_numbers: Any = None) -> None:  # noqa: B008
         super().__init__(frame)
         self.spelling, self._parsed = spelling, {}
-        self.row_numbers = self.row_numbers + 1 if row_numbers is None else np.asarray(row_numbers)
+        self._verbatim = {self.find(name) for name in spelling.text}
+        if row_numbers is not None:
+            self.row_numbers = np.asarray(row_numbers)
+        elif np.array_equal(self.row_numbers, np.arange(len(self))):
+            self.row_numbers = self.row_numbers + 1
 
     def find(self, name: str) -> str | None:
         if name in self.names:
@@ -44,15 +42,24 @@ class Sheet(Table):
     def take(self, rows: np.ndarray) -> "nw.DataFrame[Any]":
         return nw.from_native(self.frame.to_native().assign(**self._parsed).iloc[rows].reset_index(drop=True))
 
-    def labels(self, name: str) -> np.ndarray:
+    def take_labels(self, rows: np.ndarray, names: Sequence[str]) -> "nw.DataFrame[Any]":
+        taken = super().take_labels(rows, names).to_native()
+        text = {name: pd.Series(self.labels(name)[rows], dtype=object) for name in names if self._is_raw(name)}
+        return nw.from_native(taken.assign(**text))
+
+    def labels(self, name: str, known: Collection[Any] = ()) -> np.ndarray:
         """Always text, so that a label is the same whichever kind of file it came from."""
         text = self._text(name)
+        if self.find(name) not in self._verbatim:
+            text = text.map(cells.to_labels(text.unique(), set(known), self.spelling.decimal, name))
         return np.where(text == "", np.array(None), text.to_numpy(object))
 
     def levels(self, name: str) -> list[Any]:
-        if not self._is_raw(name) and self.column(name).dtype == nw.Categorical:
-            return list(map(str, Table(self.frame).levels(self.column(name).name)))
-        levels = pd.Series(super().levels(name), dtype=object)
+        present = set(self.labels(name)) - {None}
+        if self.column(name).dtype == nw.Categorical:
+            declared = self._spelled(self.column(name).to_native().cat.categories.to_series())
+            return [level for level in declared.unique() if level in present]
+        levels = pd.Series(sorted(present), dtype=object)
         values = self._to_numbers(levels)
         return list(levels.iloc[np.argsort(values.to_numpy(), kind="stable")])
 
@@ -60,9 +67,14 @@ class Sheet(Table):
         return self.column(name).dtype in (nw.String, nw.Object)
 
     def _text(self, name: str) -> Any:
-        column = self.column(name).to_native()
+        return self._spelled(self.column(name).to_native())
+
+    def _spelled(self, column: Any) -> Any:
         text = column.astype(str).astype(object).where(column.notna(), "")
-        return text.mask(text.isin(self.spelling.missing), "")
+        if column.dtype.kind == "f":
+            text = text.str.removesuffix(".0")
+        text = text.map({each: cells.tidy(each) for each in text.unique()}).astype(object)
+        return text.mask(text.isin([*self.spelling.missing, "#N/A"]), "")
 
     def _present(self, name: str) -> Any:
         text = self._text(name)
@@ -72,39 +84,49 @@ class Sheet(Table):
         return cells.to_numbers(text, self.spelling.decimal, self.spelling.thousands)
 
     def is_text(self, name: str) -> bool:
+        if self.find(name) in self._verbatim:
+            return True
         if not self._is_raw(name):
             return super().is_text(name)
         text = self._present(name)
-        codes = text.map(is_code).astype(bool)
-        if codes.any() and text.str.isdigit().all():
-            return True
-        return 2 * (text.map(looks_numeric).astype(bool) & ~codes | cells.is_date(text)).sum() < len(text)
+        return are_names(text) and self._formatted(text, f"column {name!r}") is None
 
     def numbers(self, name: str) -> np.ndarray:
         found = self.column(name).name
         if not self._is_raw(name):
-            return Table.numbers(self, name) if self.column(name).dtype != nw.Categorical else self._parse(name)
+            worded = self.column(name).dtype in (nw.Categorical, nw.Boolean)
+            return self._parse(name) if worded else Table.numbers(self, name)
         if found not in self._parsed:
             self._parsed[found] = self._parse(name)
         return self._parsed[found]
 
     def _parse(self, name: str) -> np.ndarray:
         text = self._present(name)
-        values = self._values(text, f"column {name!r}")
+        flags = text.str.casefold().map(cells.FLAGS).astype(float)
+        values = flags if 2 * flags.count() > len(text) else self._values(text, f"column {name!r}")
         if (unread := text[values.isna()]).size:
             raise ValueError(self._stray(name, unread.index[0], unread.iloc[0], values.dtype.kind == "M"))
         return values.reindex(range(len(self))).to_numpy()
 
+    def _formatted(self, text: Any, where: str) -> Any:
+        """The dates, if most of the text follows --date-format."""
+        values = dates.by_format(text, self.spelling, where) if self.spelling.date_format else text[:0]
+        return values if 2 * values.count() > len(text) else None
+
     def _values(self, text: Any, where: str) -> Any:
+        if (values := self._formatted(text, where)) is not None:
+            return values
         values = self._to_numbers(text)
-        if cells.is_date(text[values.isna()]).sum() > values.notna().sum():
-            return cells.to_dates(text, self.spelling.day_first, where)
+        numeric = text[values.notna()]
+        compact = (numeric.str.len() == 8).all() and 2 * numeric.str.fullmatch(dates.COMPACT).sum() > len(numeric)
+        if compact or sum(map(looks_dated, text[values.isna()])) > len(numeric):
+            return dates.to_dates(text, self.spelling, where)
         return values
 
     def _stray(self, name: str, row: int, value: Any, dated: bool = False) -> str:
         mend = f"Mend it, or pass --missing {value!r} if it marks a gap. For categories write factor({name})."
         if dated:
-            mend = f"Mend it, check --day-first or --month-first, or pass --missing {value!r} if it marks a gap."
+            mend = f"Check --day-first or --month-first, or pass a --date-format such as %b-%y or '%I:%M %p'. {mend}"
         elif re.fullmatch(r"[-+−]?[0-9]*(?:[,.'’\s][0-9]+)+", value):
             mend = "Say how numbers are written: --decimal , for 1,5 or --thousands , for 1,500."
         return f"{self.place(name, row)} is {value!r}, which is not a {'date' if dated else 'number'}. {mend}"

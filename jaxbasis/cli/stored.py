@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbasis import saving
+from jaxbasis.cli.cells import Spelling
 from jaxbasis.cli.sheet import Sheet
 from jaxbasis.tables.results import Results
 from jaxbasis.tables.variables import Variable
@@ -17,7 +18,7 @@ def save(results: Results, path: Path) -> None:
     if results.labels is None:
         batches = (results.at(0),)
     else:
-        sheet = Sheet(results.labels)
+        sheet = Sheet(results.labels, Spelling(text=tuple(results.labels.columns)))
         labels = {name: sheet.labels(name).tolist() for name in sheet.names}
     notes = {name: getattr(results, name) for name in ("candidates", "variables", "dates")}
     notes |= {"labels": labels, "members": [each.tolist() for each in results.members]}

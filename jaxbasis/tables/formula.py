@@ -11,6 +11,7 @@ from typing import Any
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.tables.syntax import called, parse, spell
+from jaxbasis.tables.table import Table
 from jaxbasis.tables.terms import MOST_CANDIDATES, read_term, variable_nodes
 from jaxbasis.tables.variables import Variable, columns_in
 
@@ -19,9 +20,9 @@ Effects = set[frozenset[str]]
 
 
 class Formula:
-    """A formula as far as it can be read without data. `others` are the columns for which a dot may stand."""
+    """A formula as far as a table's headers tell. A dot stands for no column that is `taken`."""
 
-    def __init__(self, text: str, others: Sequence[str] = ()) -> None:
+    def __init__(self, text: str, table: Table, taken: Sequence[str] = ()) -> None:
         if not isinstance(text, str):
             raise TypeError(f"formula must be text, such as 'y ~ ns(x, df=5)', not a {type(text).__name__}.")
         tree = parse(text)
@@ -29,26 +30,30 @@ class Formula:
             raise ValueError(f"The formula {text!r} must have a response, one ~ and terms, as in 'y ~ ns(x, df=5)'.")
         self.text, self.response, self.intercept = text, Variable.of(tree.left), True
         self.response_columns = columns_in(tree.left)
-        self._others = [name for name in others if name not in self.response_columns]
+        used = set(map(table.find, [*taken, *self.response_columns]))
+        self._table, self._others = table, [name for name in table.names if name not in used]
         self._nodes: dict[str, ast.expr] = {}
         self._effects = self._expand(tree.comparators[0])
         self._terms = [term for term in self._nodes if any(term in effect for effect in self._effects)]
         read = [each for term in self._terms for each in variable_nodes(self._nodes[term])]
         self.columns = list(dict.fromkeys(name for each in read for name in columns_in(each)))
 
-    def _expand(self, node: ast.expr) -> Effects:
+    def _expand(self, node: ast.expr, removed: bool = False) -> Effects:
         match node:
             case ast.Constant(value=0 | 1 as value):
-                self.intercept = bool(value)
+                self.intercept = bool(value) != removed
                 return set()
-            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=1)):
-                return self._expand(ast.Constant(0))
-            case ast.BinOp(left=left, op=ast.Sub(), right=ast.Constant(value=1)):
-                return self._expand(left) | self._expand(ast.Constant(0))
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=0 | 1) as constant):
+                return self._expand(constant, not removed)
             case ast.BinOp(left=left, op=ast.Sub(), right=right):
-                return self._expand(left) - self._expand(right)
+                a, b = self._expand(left, removed), self._expand(right, not removed)
+                # A misspelt name would remove nothing, and leave its column in the model.
+                for term in sorted(set().union(*b) - set().union(*a)):
+                    for name in itertools.chain(*map(columns_in, variable_nodes(self._nodes[term]))):
+                        self._table.column(name)
+                return a - b
             case ast.BinOp(left=left, op=ast.Add(), right=right):
-                return self._expand(left) | self._expand(right)
+                return self._expand(left, removed) | self._expand(right, removed)
             case ast.BinOp(left=left, op=ast.Mult() | ast.MatMult() as op, right=right):
                 if isinstance(op, ast.MatMult) and isinstance(left, ast.BinOp) and isinstance(left.op, ast.Mult):
                     raise ValueError(f"Write the product {spell(node)} with * alone.")
@@ -64,8 +69,9 @@ class Formula:
                 for by in (each.value for each in keywords if each.arg == "by"):
                     smooth = ast.Call(func, args, [each for each in keywords if each.arg != "by"])
                     return _crossed(self._expand(smooth), self._expand(by))
-        self._nodes.setdefault(spell(node), node)
-        return {frozenset([spell(node)])}
+        term = spell(ast.Name(self._table.find(node.id) or node.id) if isinstance(node, ast.Name) else node)
+        self._nodes.setdefault(term, node)
+        return {frozenset([term])}
 
     def candidates(self, source: Any) -> tuple[list[Variable], dict[str, Basis]]:
         """The variables, and by its spelling each basis that the formula stands for."""

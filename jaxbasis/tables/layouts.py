@@ -1,6 +1,7 @@
 """Long and wide tables, each seen as one observation a row."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -11,8 +12,9 @@ from jaxbasis.tables.frames import beside
 from jaxbasis.tables.table import Table, listing
 
 
-def keys_of(table: Table, names: Sequence[str]) -> list[tuple[Any, ...]]:
-    return list(zip(*map(table.labels, names), strict=True)) if names else [()] * len(table)
+def keys_of(table: Table, names: Sequence[str], known: Sequence[tuple[Any, ...]] = ()) -> list[tuple[Any, ...]]:
+    columns = [table.labels(name, {key[i] for key in known} - {None}) for i, name in enumerate(names)]
+    return list(zip(*columns, strict=True)) if names else [()] * len(table)
 
 
 class Long:
@@ -30,11 +32,10 @@ class Long:
         if by:
             seen: dict[Any, int] = {}
             self.owners = np.fromiter((seen.setdefault(key, len(seen)) for key in keys_of(table, by)), np.intp)
-            first = table.take(np.unique(self.owners, return_index=True)[1])
-            self.datasets = first.select(**{name: first.get_column(table.find(name) or name) for name in by})
+            self.datasets = table.take_labels(np.unique(self.owners, return_index=True)[1], by)
 
-    def labels(self, name: str) -> np.ndarray:
-        return self.table.labels(name)[self.rows]
+    def labels(self, name: str, known: Collection[Any] = ()) -> np.ndarray:
+        return self.table.labels(name, known)[self.rows]
 
     def numbers(self, name: str) -> np.ndarray:
         return self.table.numbers(name)[self.rows]
@@ -88,7 +89,9 @@ class ByRow(_Wide):
             )
         rest = [name for name in table.names if name not in self.values and name not in taken]
         for name in rest:
-            if table.names.index(name) > table.names.index(next(iter(self.values))) and not table.is_text(name):
+            # Among the values, or with digits like theirs, a column of numbers is data under a damaged header.
+            suspect = table.names.index(name) > table.names.index(next(iter(self.values))) or re.search(r"\d\d", name)
+            if re.match(r"\W*\d", name) or (suspect and not table.is_text(name)):
                 raise ValueError(
                     f"The header {name!r} is not a value of {variable!r}. Mend it, or group by its column."
                 )

@@ -30,14 +30,14 @@ class Problem:
     ) -> None:
         by = list(dict.fromkeys(map(str, by))) if isinstance(by, list | tuple) else [] if by is None else [str(by)]
         extra = [weights] if isinstance(weights, str) else []
-        taken = {table.find(name) for name in by + extra}
         texts: Any = formula if isinstance(formula, list | tuple) else [formula]
-        taken |= {table.find(name) for text in texts for name in Formula(text).response_columns}
-        formulas = [Formula(text, [name for name in table.names if name not in taken]) for text in texts]
+        formulas = [Formula(text, table, by + extra) for text in texts]
         if len({(each.response, each.intercept) for each in formulas}) != 1:
             raise ValueError("Give one formula, or several with the same response that all have or lack an intercept.")
         self.layout = layout = lay_out(table, formulas, by, wide, extra)
         self.response, self.intercept = formulas[0].response, formulas[0].intercept
+        self.rows = table.row_numbers[layout.rows]
+        """Each observation's row in the table."""
         self.y = self.response.read(layout)
         read = [each.candidates(layout) for each in formulas]
         self.candidates: dict[str, Basis] = {name: basis for _, bases in read for name, basis in bases.items()}

@@ -192,7 +192,7 @@ class Results:
         return beside(table.take(np.arange(len(table))), columns, backend).to_native()
 
     def _owners(self, table: Table, names: list[str]) -> np.ndarray:
-        keys = keys_of(table, names)
+        keys = keys_of(table, names, self.keys)
         owners = np.array([self._positions.get(key, -1) for key in keys])
         if owners[row := int(owners.argmin())] < 0:
             raise ValueError(f"{table.place(names[0], row)} is {listing(keys[row])}, to which nothing was fitted.")

@@ -1,24 +1,14 @@
 """A caller's data frame, read a column at a time."""
 
 import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from jaxbasis.host.values import as_numbers, is_missing
-
-# Also 1,5 and 12% and 2024-01-31: what is meant as a quantity, whether or not it can be read as one.
-_QUANTITY = re.compile(r"[-+−($€£ ]*[.,]?\d[\d.,'’/:\s-]*(?:[eE][-+]?\d+)?[%)$€£ ]*")
-
-
-def looks_numeric(value: Any) -> bool:
-    return _QUANTITY.fullmatch(str(value)) is not None
-
-
-def is_code(value: Any) -> bool:
-    """007 is not the number 7."""
-    return re.fullmatch(r"0\d+", str(value)) is not None
+from jaxbasis.tables.text import are_names, looks_measured, looks_numeric
 
 
 def as_objects(values: list[Any]) -> np.ndarray:
@@ -28,6 +18,14 @@ def as_objects(values: list[Any]) -> np.ndarray:
 def listing(values: Any, most: int = 8) -> str:
     values = list(values)
     return ", ".join(map(repr, values[:most])) + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def _declared_order(column: "nw.Series[Any]") -> list[Any] | None:
+    native = column.to_native()
+    if getattr(getattr(native, "type", None), "ordered", False):
+        return [level for chunk in native.chunks for level in chunk.dictionary.to_pylist()]
+    order: Any = getattr(getattr(native, "dtype", None), "categories", None)
+    return order.to_list() if hasattr(order, "__len__") else None
 
 
 class Table:
@@ -43,15 +41,17 @@ class Table:
             frame = frame.collect()
         if not isinstance(frame, nw.DataFrame):
             raise TypeError(f"table must be a pandas, Polars or Arrow table, not a {type(native).__name__}.")
+        self.row_numbers = np.arange(len(frame))
         if (index := nw.maybe_get_index(frame)) is not None:
             native = frame.to_native()
             # Row numbers are not data, but any other index is.
             kept = index.dtype.kind not in "iu" or index.name is not None
+            if not kept and index.is_unique:
+                self.row_numbers = index.to_numpy()
             kept = kept and not set(index.names) & set(native.columns)
             frame = nw.from_native(native.reset_index(drop=not kept).rename(columns=str))
         self.frame: nw.DataFrame[Any] = frame
         self.names: list[str] = list(frame.columns)
-        self.row_numbers = np.arange(len(frame))
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -70,16 +70,19 @@ class Table:
     def take(self, rows: np.ndarray) -> "nw.DataFrame[Any]":
         return nw.maybe_reset_index(self.frame[rows])
 
-    def labels(self, name: str) -> np.ndarray:
-        """Python's values, with None for what is missing."""
+    def take_labels(self, rows: np.ndarray, names: Sequence[str]) -> "nw.DataFrame[Any]":
+        taken = self.take(rows)
+        return taken.select(**{name: taken.get_column(self.find(name) or name) for name in names})
+
+    def labels(self, name: str, known: Collection[Any] = ()) -> np.ndarray:
+        """Python's values, with None for what is missing. A file's text is matched to the labels that are `known`."""
         return as_objects(self.column(name).to_list())
 
     def levels(self, name: str) -> list[Any]:
         """The labels that occur, in the declared order if there is one."""
         column, present = self.column(name), set(self.labels(name)) - {None}
-        declared = getattr(column.to_native(), "dtype", None)
-        if (order := getattr(declared, "categories", None)) is not None and hasattr(order, "__len__"):
-            return [level for level in order.to_list() if level in present]
+        if (order := _declared_order(column)) is not None:
+            return [level for level in dict.fromkeys(order) if level in present]
         return sorted(present, key=lambda level: (isinstance(level, str), level))
 
     def is_text(self, name: str) -> bool:
@@ -90,11 +93,12 @@ class Table:
         if dtype in (nw.Categorical, nw.Enum, nw.Boolean):
             return True
         labels = self.labels(name)
-        present = np.flatnonzero(labels != np.array(None)).tolist()
-        words = [row for row in present if isinstance(labels[row], str) and not looks_numeric(labels[row])]
-        if words and 2 * sum(looks_numeric(each) and not is_code(each) for each in labels[present]) > len(present):
-            raise ValueError(self._stray(name, words[0], labels[words[0]]))
-        return any(isinstance(labels[row], str | bool) for row in present)
+        present = labels[labels != np.array(None)]
+        if not any(isinstance(each, str | bool) for each in present):
+            return False
+        if not are_names(present):
+            self.numbers(name)
+        return True
 
     def _stray(self, name: str, row: int, value: Any) -> str:
         mend = f"Convert the column to numbers or dates, or write factor({name}) if it holds categories."
@@ -112,7 +116,7 @@ class Table:
         labels = self.labels(name)
         texts = [row for row, value in enumerate(labels) if isinstance(value, str)]
         if texts:
-            row = next((row for row in texts if not looks_numeric(labels[row])), texts[0])
+            row = next((row for row in texts if not looks_measured(labels[row])), texts[0])
             raise ValueError(self._stray(name, row, labels[row]))
         values = as_numbers(f"Column {name!r}", labels)
         if any(hasattr(value, "year") for value in labels):

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -96,7 +97,8 @@ def read_term(node: ast.expr, source: Any) -> Choices:
         case _:
             variable = Variable.of(node)
             return Choices([variable], {text: Linear(variable.name)})
-    return Choices([variable], {text: Factor(variable.name, levels=source.levels(column.id) or None)})
+    levels = tuple(source.levels(column.id))
+    return Choices([variable._replace(levels=levels)], {text: Factor(variable.name, levels=levels or None)})
 
 
 def variable_nodes(node: ast.expr) -> list[ast.expr]:
@@ -119,6 +121,9 @@ def _call(name: str, node: ast.Call) -> Choices:
     settings = {str(key): literal(value) for key, value in given}
     if len(settings) < len(given) or settings.keys() - set(function.settings):
         raise ValueError(f"Its settings are {', '.join(function.settings)}, each given once.")
+    for key, parameter in inspect.signature(function.build).parameters.items():
+        if key in function.settings and key not in settings and parameter.default is parameter.empty:
+            raise ValueError(f"It needs {key}= too.")
     swept = {key: value for key, value in settings.items() if _is_swept(name, key, value)}
     if not 0 < math.prod(map(len, swept.values())) <= MOST_CANDIDATES:
         raise ValueError(f"Ranges must make from 1 to {MOST_CANDIDATES:,} candidates.")

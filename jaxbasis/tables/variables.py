@@ -21,6 +21,7 @@ class Variable(NamedTuple):
     code: str
     """As a formula spells it."""
     categorical: bool = False
+    levels: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, node: ast.expr) -> "Variable":
@@ -31,7 +32,7 @@ class Variable(NamedTuple):
         """From anything with a `Table`'s `labels`, `numbers` and `place`."""
         node = parse(self.code)
         if isinstance(node, ast.Name):
-            return source.labels(node.id) if self.categorical else source.numbers(node.id)
+            return source.labels(node.id, self.levels) if self.categorical else source.numbers(node.id)
         columns = {name: as_numbers(name, source.numbers(name)) for name in columns_in(node)}
         if not columns:
             raise ValueError(f"{self.code} reads no column. Put back-quotes around a name that is a number.")

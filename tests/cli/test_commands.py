@@ -74,6 +74,12 @@ def test_fit_writes_a_row_for_each_group(table):
     close(written.filter(regex="^(n|aic|coef_.*)$").iloc[1], [alone.n, alone.aic, *alone.coef])
 
 
+def test_a_negative_weight_is_named(table, capsys):
+    table.assign(w=table["w"].mask(table.index == 3, -1)).to_csv("in.csv", index=False)
+    assert run(f"fit in.csv '{FORMULA}' --by g --weights w") == 0
+    assert "negative, but row 5 has" in capsys.readouterr().out
+
+
 @slow
 def test_predict_finds_each_rows_fit_among_several_batches(table, monkeypatch):
     monkeypatch.setattr(batches, "_FREE_CELLS", 0)

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import jaxbasis as jb
@@ -39,6 +40,8 @@ def read(formula, table=TABLE, **options):
         ("a + a * b + a", A * B),
         ("a + b + a:b", A * B),
         ("a * b + a * g", A * (B + G)),
+        ("a - 0", A),
+        ("a + b - (b - 1)", A),
         ("a * b - a:b", A + B),
         ("`body mass` + yield + Solar.R", jb.Linear("body mass") + jb.Linear("yield") + jb.Linear("Solar.R")),
         (". - `body mass` - yield - Solar.R", A + B + G),
@@ -81,6 +84,8 @@ def test_knots_may_be_dates():
         ("y ~ ns(a, 3", "brackets"),
         ("y ~ a # + b", "cannot be read"),
         ("y ~ age", "no column 'age'"),
+        ("y ~ . - age", "no column 'age'"),
+        ("y ~ fourier(a, 2)", "needs period="),
         ("y ~ spline(a)", "Terms are poly"),
         ("y ~ ns(a, dof=3)", "settings are df, knots"),
         ("y ~ ns(a)", r"In ns\(a\).*df="),
@@ -105,6 +110,22 @@ def test_a_mistake_is_named(formula, message):
 def test_a_numeric_column_with_a_stray_word_is_not_a_factor():
     with pytest.raises(ValueError, match="Row 2 of column 'a' is the text 'oops'"):
         read("y ~ a", TABLE.assign(a=["1", "2.5", "oops", "4"]))
+
+
+@pytest.mark.parametrize("text", ["2024-01-0{}", "0,{}", "Jan-2{}", "2024Q{}"])
+def test_numbers_and_dates_as_text_are_not_a_factor(text):
+    with pytest.raises(ValueError, match=r"Row 0 of column 'a' is the text .* factor\(a\)"):
+        read("y ~ a", TABLE.assign(a=[text.format(i) for i in range(1, 5)]))
+
+
+def test_an_ordered_dictionary_keeps_its_order():
+    table = pa.Table.from_pandas(TABLE.assign(g=pd.Categorical(list("uvwu"), list("wvu"), ordered=True)))
+    assert read("y ~ g", table).candidates["g"].levels == ("w", "v", "u")
+
+
+def test_the_rows_of_a_wide_table_are_labelled_by_their_index():
+    table = pd.DataFrame({2000: [1, 2], 2001: [2, 3]}, index=[101, 205])
+    assert read("y ~ year", table, wide=True).layout.datasets["row"].to_list() == [101, 205]
 
 
 def test_fit_refuses_candidates():
