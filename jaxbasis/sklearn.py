@@ -7,14 +7,17 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxbasis.api.checks import check_basis
+from jaxbasis.api.checks import check_basis, quietly, warn_of_trouble
 from jaxbasis.api.fit import fit
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.custom import Custom
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ridge import Ridge
 from jaxbasis.core.extras import needs
+from jaxbasis.host.call import Call
 from jaxbasis.host.values import as_numbers, pick
+from jaxbasis.likelihood.families import LINKED
+from jaxbasis.likelihood.status import Status
 from jaxbasis.solvers.solver import Solver
 
 with needs("sklearn"):
@@ -53,16 +56,24 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         intercept: bool = True,
         solver: Solver | None = None,
         smoothing: Any = "reml",
+        family: str = "gaussian",
     ) -> None:
         self.basis = basis
         self.intercept = intercept
         self.solver = solver
         self.smoothing = smoothing
+        self.family = family
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family in tuple(LINKED)
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit `(n, features)` to `(n,)` or `(n, outputs)`.
 
         Whole weights that average at most 16 count repeated rows. Any others are precisions, as in `jaxbasis.fit`.
+        For the binomial they are always trials.
         """
         if self.basis is not None:
             check_basis("basis", self.basis)
@@ -70,7 +81,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         y = check_array(y, ensure_2d=False, dtype="float64", ensure_min_samples=2, input_name="y", estimator=self)
         table = self._read(X, reset=True)
         check_consistent_length(table, y)
-        rows, weights = _rows(sample_weight, y)
+        rows, weights = _rows(sample_weight, y, trials=self.family == "binomial")
         if rows is not None:
             table, y = _safe_indexing(table, rows), y[rows]
         basis = _default_basis(np.asarray(table)) if self.basis is None else _for_each(self.basis, self.n_features_in_)
@@ -78,7 +89,12 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         options = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
         # Any JAX array in the basis would bring JAX's float32 with it.
         options["basis"] = jax.tree.map(np.asarray, basis)
-        self.fit_ = fit(x=table, y=y.T, weights=weights, **options)
+        with quietly():
+            result = fit(x=table, y=y.T, weights=weights, **options)
+        if self.family in LINKED and np.any(result.status == Status.INVALID):
+            raise ValueError(f"y holds a value outside the range of family={self.family!r}.")
+        warn_of_trouble(Call(result.shape, len(y), y.dtype, traced=False), np.asarray(result.status))
+        self.fit_ = result
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -100,7 +116,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return array
 
 
-def _rows(sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+def _rows(sample_weight: Any, y: np.ndarray, trials: bool) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Which rows to fit, and their precisions. A row of weight 0 must not even move the knots."""
     if sample_weight is None:
         return None, None
@@ -108,7 +124,7 @@ def _rows(sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray | None, np.ndar
     rows = np.flatnonzero(weights)
     if not rows.size:
         raise ValueError("sample_weight is zero for every row.")
-    if (weights % 1).any() or weights[rows].mean() > _MOST_REPEATS:
+    if trials or (weights % 1).any() or weights[rows].mean() > _MOST_REPEATS:
         return rows, weights[rows]
     # λ and σ depend on the number of rows, so a count is not the same as a precision.
     return rows.repeat(weights[rows].astype(int)), None

@@ -14,9 +14,9 @@ from jaxbasis.cli import picture, report, stored
 from jaxbasis.cli.options import Datasets, Model, Output, Reader, Targets, grouped
 from jaxbasis.cli.reading import tabulate
 from jaxbasis.cli.writing import check_targets, write_table
+from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.likelihood.status import has_answer
 from jaxbasis.tables.calls import search_along
-from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.results import Results
 
 app = Typer(
@@ -33,9 +33,21 @@ Formula = Annotated[str, Argument(help='As in R, such as "y ~ ns(x, df=5)".')]
 
 @app.command()
 @grouped
-def fit(file: File, formula: Formula, model: Model, targets: Targets, reader: Reader) -> None:
+def fit(
+    file: File,
+    formula: Formula,
+    *,
+    robust_weights: Annotated[Path | None, Option(help="Write what weight huber or bisquare left each row.")] = None,
+    model: Model,
+    targets: Targets,
+    reader: Reader,
+) -> None:
     """Fit a formula to each dataset."""
-    _analyse(jb.fit, file, [formula], model, targets, reader)
+    check_targets([file], {"--output": targets.output, "--robust-weights": robust_weights})
+    if robust_weights and model.fit_options()["family"] not in ROBUST:
+        raise ValueError("--robust-weights needs --family huber or --family bisquare.")
+    results = _analyse(jb.fit, file, [formula], model, targets, reader)
+    _write(robust_weights, lambda path: write_table(results.robust_weights(), path))
 
 
 @app.command()
@@ -105,6 +117,7 @@ def predict(
     at: Annotated[list[str] | None, Option(help="Instead of a file: year=2010,2020. One for each variable.")] = None,
     interval: Annotated[str | None, Option(help="confidence or prediction.")] = None,
     level: Annotated[float, Option(help="The chance that the interval covers.")] = 0.95,
+    scale: Annotated[str, Option(help="response or link.")] = "response",
     output: Output = None,
     reader: Reader,
 ) -> None:
@@ -113,7 +126,7 @@ def predict(
     if (file is None) == (at is None):
         raise ValueError("Give either a file of points, or --at, as in --at year=2010,2020.")
     table = reader.read(file) if file else tabulate("--at", _grid(at or []), reader.spelling)
-    frame = stored.load(saved).predict(table, interval=interval, level=level)
+    frame = stored.load(saved).predict(table, interval=interval, level=level, scale=scale.lower())
     _write(output, lambda path: write_table(frame, path))
     echo(report.show(frame))
 
@@ -139,7 +152,7 @@ def _analyse(
     check_targets([file], {"--output": targets.output, "--plot": targets.plot, "--save": targets.save})
     if targets.show and not targets.plot:
         raise ValueError("--show picks the datasets to draw, so it needs --plot.")
-    problem = Problem(formulas, reader.read(file), model.by, model.weights, model.wide)
+    problem = model.problem(formulas, reader.read(file))
     shown = picture.find_shown(problem, targets.show or []) if targets.plot else []
     if sys.stderr.isatty():
         echo(f"Fitting {len(problem.y):,} observations. Compiling takes a few seconds.", err=True)

@@ -12,6 +12,8 @@ from typer import Option
 from jaxbasis.cli import reading
 from jaxbasis.cli.cells import Spelling
 from jaxbasis.cli.sheet import Sheet
+from jaxbasis.likelihood.families import FAMILIES
+from jaxbasis.tables.problem import Problem
 
 Output = Annotated[Path | None, Option("--output", "-o", help="Write the rows to .csv, .tsv, .parquet or .xlsx.")]
 
@@ -19,10 +21,13 @@ Output = Annotated[Path | None, Option("--output", "-o", help="Write the rows to
 @dataclass
 class Datasets:
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Fit each group apart. May be repeated.")] = None
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Each row's precision.")] = None
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Each row's precision, or trials.")] = None
     wide: Annotated[
         bool, Option("--wide", help="A dataset in each column, or in each row if the headers are the values of x.")
     ] = False
+
+    def problem(self, formulas: list[str], sheet: Sheet) -> Problem:
+        return Problem(formulas, sheet, self.by, self.weights, self.wide)
 
     def fit_options(self) -> dict[str, Any]:
         return {}
@@ -32,13 +37,19 @@ class Datasets:
 class Model(Datasets):
     common_knots: Annotated[bool, Option("--common-knots", help="Place knots once, for all datasets.")] = False
     smoothing: Annotated[str, Option(help="For s() and te(): reml, gcv, aic, or the penalty's weight.")] = "reml"
+    family: Annotated[str, Option(help=f"{', '.join(FAMILIES)}.")] = "gaussian"
+    offset: Annotated[str | None, Option(help="A column, or arithmetic such as log(exposure).")] = None
+
+    def problem(self, formulas: list[str], sheet: Sheet) -> Problem:
+        return Problem(formulas, sheet, self.by, self.weights, self.wide, self.offset)
 
     def fit_options(self) -> dict[str, Any]:
         try:
             smoothing = float(self.smoothing)
         except ValueError:
             smoothing = self.smoothing
-        return {"common_knots": self.common_knots, "smoothing": smoothing}
+        family = self.family.lower().replace("-", "_")
+        return {"common_knots": self.common_knots, "smoothing": smoothing, "family": family}
 
 
 @dataclass

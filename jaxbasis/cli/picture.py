@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxbasis.cli.report import title
+from jaxbasis.likelihood.status import is_usable
 from jaxbasis.results.selection import Selection
 from jaxbasis.saving import atomically
 from jaxbasis.tables.layouts import keys_of
@@ -36,9 +37,9 @@ def draw(problem: Problem, results: Results, shown: list[int], path: Path) -> No
     from matplotlib.figure import Figure
 
     from jaxbasis import plot
-    from jaxbasis.plot.canvas import literal
+    from jaxbasis.plot.canvas import literal, response_label
 
-    fitted = np.flatnonzero(np.isfinite(results.summary()["aic"])).tolist()
+    fitted = np.flatnonzero(is_usable(results.status)).tolist()
     if not (shown := shown or fitted[:_MOST_PANELS]):
         raise ValueError("No dataset has a usable fit, so --plot has nothing to draw.")
     figure = Figure(layout="constrained")
@@ -57,11 +58,12 @@ def draw(problem: Problem, results: Results, shown: list[int], path: Path) -> No
         axes = _panels(figure, len(shown) + scored)
         for position, ax in zip(shown, axes, strict=False):
             one = results.at(position)
-            plot.fit(one, *data(position), ax=ax)
+            own = {name: values[problem.layout.owners == position] for name, values in problem.per_row.items()}
+            plot.fit(one, *data(position), ax=ax, **own)
             winner = [results.candidates[one.best]] if isinstance(one, Selection) and one.best >= 0 else []
             lines = filter(None, [title(results.keys[position]), *winner])
             ax.set_title("\n".join(map(literal, lines)), fontsize="medium")
-            ax.set_ylabel(literal(problem.response.name))
+            ax.set_ylabel(response_label(problem.response.name, "offset" in own))
         if scored:
             plot.criterion(first, labels=results.candidates, ax=axes[-1])
     with atomically(path) as temporary:

@@ -49,6 +49,8 @@ def describe(problem: Problem, results: Results, summary: Any) -> str:
             parts.append("Chosen most often:\n" + "\n".join(f"{n:>7,}  {name}" for name, n in wins.head(5).items()))
         if not searched and "knots" in summary and summary["knots"].nunique() > 1:
             parts.append("Knots differ between datasets, so coefficients do not compare. --common-knots shares them.")
+    if "outliers" in summary:
+        parts.append(f"Outliers, which kept under half their weight: {summary['outliers'].sum():,}.")
     return "\n\n".join([*parts, _counts(problem, results, summary)])
 
 
@@ -62,7 +64,7 @@ def _counts(problem: Problem, results: Results, summary: Any) -> str:
         if negative.size:
             lines.append(f"Weights cannot be negative, but row {problem.rows[negative[0]]} has one that is.")
         else:
-            lines.append("INVALID means an infinite value, or one that the model cannot take.")
+            lines.append("INVALID means an infinite value, or a response outside the family's range.")
     cause = "a missing value or no weight" + ", or are in an INVALID dataset" * bool(invalid.any())
     used = summary["n"][~invalid].sum()
     reason = f" The other {total - used:,} have {cause}." if used < total else ""

@@ -20,7 +20,7 @@ def save(results: Results, path: Path) -> None:
     else:
         sheet = Sheet(results.labels, Spelling(text=tuple(results.labels.columns)))
         labels = {name: sheet.labels(name).tolist() for name in sheet.names}
-    notes = {name: getattr(results, name) for name in ("candidates", "variables", "dates")}
+    notes = {name: getattr(results, name) for name in ("candidates", "variables", "dates", "offsets")}
     notes |= {"labels": labels, "members": [each.tolist() for each in results.members]}
     saving.save(batches[0] if len(batches) == 1 else batches, path, {"table": notes})
 
@@ -38,4 +38,5 @@ def load(path: Path) -> Results:
         variables=tuple(Variable(*each) for each in notes["variables"]),
         dates=tuple(notes["dates"]),
         backend=nw.Implementation.PANDAS,
+        offsets=tuple(Variable(*each) for each in notes.get("offsets", ())),
     )

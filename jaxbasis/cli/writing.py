@@ -12,6 +12,7 @@ from jaxbasis.saving import atomically
 
 _SUFFIXES = {
     "--output": (".csv", ".tsv", ".parquet", ".xlsx"),
+    "--robust-weights": (".csv", ".tsv", ".parquet", ".xlsx"),
     "--plot": (".png", ".svg", ".pdf"),
     "--save": (".npz",),
 }
@@ -20,6 +21,8 @@ _SUFFIXES = {
 def check_targets(inputs: Sequence[Path | None], targets: Mapping[str, Path | None]) -> None:
     """Before any work is done."""
     paths = {option: path for option, path in targets.items() if path is not None}
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise ValueError(f"{' and '.join(paths)} must name different files.")
     for option, path in paths.items():
         if any(each and each.exists() and path.exists() and path.samefile(each) for each in inputs):
             raise ValueError(f"{option} {path} would overwrite the input. Choose another name.")

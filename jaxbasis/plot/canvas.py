@@ -18,6 +18,10 @@ def literal(text: Any) -> str:
     return str(text).replace("$", r"\$") if plt.rcParams["text.parse_math"] else str(text)
 
 
+def response_label(name: Any, offset: bool) -> str:
+    return literal(name) + " at offset 0" * offset
+
+
 def one_dataset(name: str, result: Result, *kinds: type[Batched]) -> Result:
     """`result` on the host, if it is of one of those kinds and of one dataset."""
     if not isinstance(result, kinds):

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,8 +12,9 @@ from matplotlib.axes import Axes
 from jaxbasis.api.checks import check_basis
 from jaxbasis.bases.basis import Basis
 from jaxbasis.host.values import as_numbers, is_sparse
+from jaxbasis.likelihood.families import LINKED, ROBUST
 from jaxbasis.likelihood.status import Status
-from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels
+from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels, response_label
 from jaxbasis.plot.variables import Variable, draw_knots, one_dataset_of, read_variables
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
@@ -21,13 +22,17 @@ from jaxbasis.results.selection import Selection
 _FEW = 12
 
 
-def fit(result: Fit | Selection, x: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """One dataset's curve, with its 95% confidence band and its knots.
+def fit(
+    result: Fit | Selection, x: Any, y: Any = None, *, weights: Any = None, offset: Any = None, ax: Axes | None = None
+) -> Axes:
+    """One dataset's mean, with its 95% confidence band and its knots.
 
     Args:
         result: of a basis with one variable. Of a `Selection`, the winner is drawn.
         x: as it was fitted.
         y: the data, to draw as points. The curve then spans only the rows that have a y.
+        weights: as they were fitted. Rings mark the rows to which an M-estimate left under half their weight.
+        offset: as it was fitted. The curve is at offset 0, and the data are moved there: counts become rates.
     """
     basis, winner = _winner(one_dataset("result", result, Fit, Selection))
     variable = _only_variable(basis, x)
@@ -35,19 +40,27 @@ def fit(result: Fit | Selection, x: Any, y: Any = None, *, ax: Axes | None = Non
     values = None if y is None else np.asarray(as_numbers("y", y), float)
     if values is not None and values.shape != variable.values.shape:
         raise ValueError(f"y has shape {values.shape}, but x has {variable.values.shape}. Pass one dataset's.")
+    own = _own_rows({"weights": weights, "offset": offset}, variable.values.shape, ())
     ax = panel(ax)
-    _draw_fit(ax, winner, Status(int(result.status)), variable, values)
-    ax.set_ylabel(literal(getattr(y, "name", None) or "y"))
+    _draw_fit(ax, winner, Status(int(result.status)), variable, _points(result.family, winner, variable, values, own))
+    ax.set_ylabel(response_label(getattr(y, "name", None) or "y", offset is not None))
     return ax
 
 
 def batch(
-    result: Fit | Selection, x: Any, y: Any = None, *, titles: Iterable[Any] | None = None, axes: Any = None
+    result: Fit | Selection,
+    x: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    titles: Iterable[Any] | None = None,
+    axes: Any = None,
 ) -> np.ndarray:
     """The first datasets of a batch, each as `fit` draws it. Returns a flat array of the axes that were drawn on.
 
     Args:
-        x: as it was fitted, like `y`.
+        x: as it was fitted, like `y`, `weights` and `offset`.
         titles: of the datasets, in order; by default their indices. No more datasets are drawn than have one.
         axes: one for each dataset to draw. By default there are up to 12.
     """
@@ -72,7 +85,8 @@ def batch(
             values = None
         else:
             values = numbers.tocsr()[[place]].toarray()[0] if is_sparse(y) else _row("y", numbers, shape, index)
-        drawn.append((winner, Status(int(one.status)), variable, values))
+        own = _own_rows({"weights": weights, "offset": offset}, shape, index)
+        drawn.append((winner, Status(int(one.status)), variable, _points(one.family, winner, variable, values, own)))
     axes = panels(len(named)) if axes is None else np.ravel(axes)[: len(named)]
     for ax, arguments, (_, title) in zip(axes, drawn, named, strict=True):
         _draw_fit(ax, *arguments)
@@ -120,10 +134,37 @@ def _row(name: str, array: Any, shape: tuple[int, ...], index: tuple[int, ...]) 
         raise ValueError(f"{name} has shape {array.shape}, but must broadcast to {shape}, as it was fitted.") from None
 
 
-def _draw_fit(ax: Axes, winner: Fit | None, status: Status, variable: Variable, y: np.ndarray | None) -> None:
-    rows = np.isfinite(variable.values) & (True if y is None else np.isfinite(y))
-    if y is not None:
-        draw_data(ax, variable.shown(variable.values[rows]), y[rows])
+def _own_rows(given: dict[str, Any], shape: tuple[int, ...], index: tuple[int, ...]) -> dict[str, np.ndarray]:
+    return {name: _row(name, as_numbers(name, each), shape, index) for name, each in given.items() if each is not None}
+
+
+class _Points(NamedTuple):
+    y: np.ndarray
+    outliers: np.ndarray
+
+
+@np.errstate(all="ignore")
+def _points(family: str, winner: Fit | None, variable: Variable, y: Any, own: dict[str, np.ndarray]) -> _Points | None:
+    if y is None:
+        return None
+    outliers = np.zeros(len(y), bool)
+    if winner is not None and family in ROBUST:
+        outliers = winner.robust_weights({variable.col: variable.as_fitted()}, y, **own) < 0.5
+    if (offset := own.get("offset")) is not None:
+        if family == "binomial":
+            y = y / (y + (1 - y) * np.exp(offset))
+        else:
+            y = y * np.exp(-offset) if family in LINKED else y - offset
+    return _Points(y, outliers)
+
+
+def _draw_fit(ax: Axes, winner: Fit | None, status: Status, variable: Variable, points: _Points | None) -> None:
+    rows = np.isfinite(variable.values) & (True if points is None else np.isfinite(points.y))
+    if points is not None:
+        draw_data(ax, variable.shown(variable.values[rows]), points.y[rows])
+        if (ringed := rows & points.outliers).any():
+            place = variable.shown(variable.values[ringed]), points.y[ringed]
+            ax.plot(*place, "o", color="C3", fillstyle="none", label="down-weighted")
     if winner is not None and variable.levels is not None:
         at = {variable.col: list(variable.levels)}
         draw_bars(ax, range(len(variable.levels)), winner.predict(at), winner.interval(at), "fit")

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
 from jaxbasis.host.values import Column
+from jaxbasis.likelihood.families import LINKED
 from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels
 from jaxbasis.plot.variables import SIDE, Variable, draw_knots, one_dataset_of, read_variables
 from jaxbasis.results.fit import Fit
@@ -54,6 +55,10 @@ def terms(fit: Fit, x: Any, *, axes: Any = None) -> np.ndarray:
     return axes
 
 
+def _effect_label(fit: Fit) -> str:
+    return f"effect on log {'odds' if fit.family == 'binomial' else 'mean'}" if fit.family in LINKED else "effect"
+
+
 def _groups(factors: tuple[Variable, ...]) -> Iterator[tuple[dict[Column, Any], Any]]:
     """Each combination of levels that occurs, and its rows."""
     for chosen in itertools.product(*(enumerate(factor.levels or ()) for factor in factors)):
@@ -85,7 +90,7 @@ def _draw_series(ax: Axes, fit: Fit, position: int, along: Variable, *factors: V
         for text, line in zip(legend.get_texts(), lines, strict=True):
             text.set_text(line.get_label())
     along.name(ax.xaxis)
-    ax.set_ylabel("effect")
+    ax.set_ylabel(_effect_label(fit))
 
 
 def _draw_surface(ax: Axes, fit: Fit, position: int, across: Variable, up: Variable, *others: Variable) -> None:
@@ -95,7 +100,7 @@ def _draw_surface(ax: Axes, fit: Fit, position: int, across: Variable, up: Varia
     effect = fit.predict(at, term=position).reshape(SIDE, SIDE)
     if np.isfinite(effect).any():
         filled = ax.contourf(across.shown(u), up.shown(v), effect, 14, cmap="RdBu_r", norm=CenteredNorm(), zorder=-1)
-        ax.figure.colorbar(filled, ax=ax, label="effect")
+        ax.figure.colorbar(filled, ax=ax, label=_effect_label(fit))
     # The surface means little far from the data.
     rows = np.isfinite(across.values) & np.isfinite(up.values)
     draw_data(ax, across.shown(across.values[rows]), up.shown(up.values[rows]))

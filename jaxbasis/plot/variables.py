@@ -33,6 +33,11 @@ class Variable(NamedTuple):
         values = self.values[np.isfinite(self.values) & rows]
         return np.linspace(values.min(), values.max(), count) if values.size else np.full(count, np.nan)
 
+    def as_fitted(self) -> np.ndarray:
+        if self.levels is None:
+            return self.values
+        return np.array([*self.levels, None], object)[np.nan_to_num(self.values, nan=-1).astype(int)]
+
     def shown(self, numbers: Any) -> Any:
         if not self.dated:
             return numbers

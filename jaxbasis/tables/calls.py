@@ -21,6 +21,8 @@ def fit(
     *,
     by: Names | None = None,
     weights: Any = None,
+    family: str = "gaussian",
+    offset: Any = None,
     wide: bool = False,
     common_knots: bool = False,
     **options: Any,
@@ -32,13 +34,16 @@ def fit(
         table: a pandas, Polars or Arrow table.
         by: the column or columns whose labels tell datasets apart.
         weights: a column's name, or a precision for each row.
+        family: as for `jaxbasis.fit`.
+        offset: a column's name, arithmetic such as `"log(exposure)"`, or a number for each row. It is added to any
+            `offset()` in the formula.
         wide: whether the table has a dataset in each column. If the formula's variable is not a column, the table has
             a dataset in each row, and that variable's values as headers.
         common_knots: whether to place knots, boundaries and centres once, from all rows, so that coefficients compare.
         options: as for `jaxbasis.fit`, such as `smoothing`.
     """
-    problem = Problem(formula, Table(table), by, weights, wide)
-    return problem.run(fit_batch, several=False, common_knots=common_knots, **options)
+    problem = Problem(formula, Table(table), by, weights, wide, offset)
+    return problem.run(fit_batch, several=False, common_knots=common_knots, family=family, **options)
 
 
 def select(
@@ -47,6 +52,8 @@ def select(
     *,
     by: Names | None = None,
     weights: Any = None,
+    family: str = "gaussian",
+    offset: Any = None,
     wide: bool = False,
     common_knots: bool = False,
     **options: Any,
@@ -59,8 +66,8 @@ def select(
 
     The other arguments are those of `fit`.
     """
-    problem = Problem(formula, Table(table), by, weights, wide)
-    return problem.run(select_batch, several=True, common_knots=common_knots, **options)
+    problem = Problem(formula, Table(table), by, weights, wide, offset)
+    return problem.run(select_batch, several=True, common_knots=common_knots, family=family, **options)
 
 
 def cross_check(
@@ -69,13 +76,15 @@ def cross_check(
     *,
     by: Names | None = None,
     weights: Any = None,
+    family: str = "gaussian",
+    offset: Any = None,
     wide: bool = False,
     common_knots: bool = False,
     **options: Any,
 ) -> Results:
     """As `fit`, and again by descent. The summary gains `gap` and `agree`, and `options` may hold `tol`."""
-    problem = Problem(formula, Table(table), by, weights, wide)
-    return problem.run(cross_check_batch, several=False, common_knots=common_knots, **options)
+    problem = Problem(formula, Table(table), by, weights, wide, offset)
+    return problem.run(cross_check_batch, several=False, common_knots=common_knots, family=family, **options)
 
 
 def search_knots(
@@ -95,4 +104,6 @@ def search_knots(
 def search_along(basis: Any, x: Any, y: Any, *, intercept: bool, **options: Any) -> Any:
     if not (isinstance(basis, Linear) and basis.size == 1 and intercept):
         raise ValueError("To search for knots, give a response and one numeric variable alone, as in 'y ~ x'.")
+    if "offset" in options:
+        raise ValueError("A search for knots takes no offset. Subtract it, as in 'I(y - z) ~ x'.")
     return search_batch(x, y, col=basis.cols[0], **options)

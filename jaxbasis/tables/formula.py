@@ -30,8 +30,10 @@ class Formula:
             raise ValueError(f"The formula {text!r} must have a response, one ~ and terms, as in 'y ~ ns(x, df=5)'.")
         self.text, self.response, self.intercept = text, Variable.of(tree.left), True
         self.response_columns = columns_in(tree.left)
-        used = set(map(table.find, [*taken, *self.response_columns]))
+        offsets = [name for each in ast.walk(tree) if called(each) == "offset" for name in columns_in(each)]
+        used = set(map(table.find, [*taken, *self.response_columns, *offsets]))
         self._table, self._others = table, [name for name in table.names if name not in used]
+        self.offsets: list[Variable] = []
         self._nodes: dict[str, ast.expr] = {}
         self._effects = self._expand(tree.comparators[0])
         self._terms = [term for term in self._nodes if any(term in effect for effect in self._effects)]
@@ -63,6 +65,11 @@ class Formula:
                 return _crossed(a, b) if isinstance(op, ast.Mult) else {i | j for i in a for j in b}
             case ast.BinOp() | ast.UnaryOp() | ast.Constant():
                 raise ValueError(f"{spell(node)} is not a term. Use poly(x, 2) or I(x^2), or back-quotes for a name.")
+            case ast.Call(func=ast.Name(id="offset"), args=[argument], keywords=[]):
+                if removed:
+                    raise ValueError(f"An offset is added. To subtract it, write + offset(-({spell(argument)})).")
+                self.offsets.append(Variable.of(argument))
+                return set()
             case ast.Name(id="."):
                 return {effect for name in self._others for effect in self._expand(ast.Name(name))}
             case ast.Call(func=func, args=args, keywords=keywords) if called(node) in ("s", "te"):

@@ -3,25 +3,32 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 
-from jaxbasis.likelihood.status import Status
+from jaxbasis.host.values import as_numbers
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.results.cross_check import CrossCheck
-from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
 from jaxbasis.tables.batches import in_batches
 from jaxbasis.tables.formula import ROWS
 from jaxbasis.tables.frames import beside, joined
 from jaxbasis.tables.knots import describe_knots
 from jaxbasis.tables.layouts import keys_of
+from jaxbasis.tables.summary import Columns, coefficient_names, main_result, summarise
 from jaxbasis.tables.table import Table, listing
 from jaxbasis.tables.variables import Variable
 
-Columns = dict[str, np.ndarray]
+
+class Observations(NamedTuple):
+    """What an M-estimate made of each."""
+
+    owners: np.ndarray
+    rows: np.ndarray
+    columns: Columns
+    kept: np.ndarray
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,6 +47,9 @@ class Results:
     dates: tuple[str, ...]
     """The variables that were dates."""
     backend: Any
+    offsets: tuple[Variable, ...] | None = ()
+    """What adds up to the offset, or None if that was given as numbers."""
+    observations: Observations | None = None
 
     def __len__(self) -> int:
         return sum(map(len, self.members))
@@ -79,7 +89,7 @@ class Results:
 
     def without_checks(self) -> "Results":
         """After `cross_check`, its closed-form fits."""
-        return replace(self, batches=tuple(map(_main, self.batches)))
+        return replace(self, batches=tuple(map(main_result, self.batches)))
 
     def _gather(self, read: Callable[[Any], Columns]) -> Columns:
         parts, order = [read(batch) for batch in self.batches], np.argsort(np.concatenate(self.members))
@@ -96,36 +106,26 @@ class Results:
     @property
     def status(self) -> np.ndarray:
         """A `Status` for each dataset."""
-        return self._gather(lambda batch: {"status": _main(batch).status})["status"]
+        return self._gather(lambda batch: {"status": main_result(batch).status})["status"]
 
     def summary(self, *, coefficients: bool = False) -> Any:
         """A row for each dataset. With `coefficients`, those of a `fit` are side by side in it, with their knots."""
-        return self._frame(np.arange(len(self)), self._gather(lambda batch: self._summarise(batch, coefficients)))
+        columns = self._gather(lambda batch: summarise(batch, self.candidates, self.dates, coefficients))
+        if (seen := self.observations) is not None:
+            columns["outliers"] = np.bincount(seen.owners[seen.kept < 0.5], minlength=len(self))
+        return self._frame(np.arange(len(self)), columns)
 
-    def _summarise(self, batch: Any, coefficients: bool) -> Columns:
-        result = _main(batch)
-        columns = {"n": result.n, "status": np.array([each.name for each in Status])[result.status]}
-        if isinstance(batch, CrossCheck):
-            columns |= {"gap": batch.gap, "agree": batch.agree}
-        if isinstance(result, Selection):
-            return columns | {
-                "best": np.array([*self.candidates, None], object)[result.best],
-                **{name: getattr(result, name) for name in ("edf", "rss", "aic")},
-                result.criterion: result.scores.min(-1),
-                "akaike_weight": result.akaike_weights.max(-1),
-            }
-        columns |= {name: getattr(result, name) for name in ("edf", "rss", "sigma", "r_squared", "aic", "aicc", "bic")}
-        if coefficients:
-            columns |= {f"coef_{name}": values for name, values in zip(_names(result), result.coef.T, strict=True)}
-        return columns | self._knots(result)
-
-    def _knots(self, fit: Fit) -> Columns:
-        placed = any(hasattr(term, "boundary") or hasattr(term, "centers") for term in fit.basis.terms)
-        return {"knots": describe_knots(fit, self.dates)} if placed else {}
+    def robust_weights(self) -> Any:
+        """For "huber" or "bisquare": a row for each observation, with the share of its weight that it kept."""
+        if (seen := self.observations) is None:
+            raise ValueError("Only the families 'huber' and 'bisquare' give some rows less weight.")
+        labels = None if self.labels is None else self.labels[seen.owners]
+        frame = beside(labels, seen.columns, self.backend)
+        return beside(frame, {"row": seen.rows, "robust_weight": seen.kept}, self.backend).to_native()
 
     def coefficients(self) -> Any:
         """A row for each coefficient of each dataset, with the knots to which it belongs. After `select`: winners'."""
-        fits = list(zip(self.members, map(_main, self.batches), strict=True))
+        fits = list(zip(self.members, map(main_result, self.batches), strict=True))
         if isinstance(self.batches[0], Selection):
             fits = [(np.array([i]), one.fit[None]) for i in range(len(self)) if (one := self.at(i)).best >= 0]
         if not fits:
@@ -133,7 +133,7 @@ class Results:
         parts = [
             {
                 "dataset": np.repeat(members, len(fit.names)),
-                "term": np.tile(_names(fit), len(members)),
+                "term": np.tile(coefficient_names(fit), len(members)),
                 "estimate": fit.coef.ravel(),
                 "std_error": fit.coef_se.ravel(),
                 "dropped": fit.dropped.ravel(),
@@ -153,13 +153,23 @@ class Results:
         columns = {"candidate": np.tile(self.candidates, len(self))} | {k: v.ravel() for k, v in both.items()}
         return self._frame(np.repeat(np.arange(len(self)), len(self.candidates)), columns)
 
-    def predict(self, table: Any, *, interval: str | None = None, level: float = 0.95) -> Any:
+    def predict(
+        self,
+        table: Any,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: str = "response",
+        offset: Any = None,
+    ) -> Any:
         """`table` with a `prediction` of the formula's left side, in a frame of its own kind.
 
         Args:
             table: with the labels, each row is predicted by its own dataset. Without them, by every dataset in turn.
             interval: "confidence" or "prediction", to add `lower` and `upper`. It is not for `select`.
             level: the chance that the interval covers.
+            scale: "response" for the mean, or "link".
+            offset: as for `fit`, in place of the fit's own, which is read from `table`. For a rate, pass 0.
         """
         table = table if isinstance(table, Table) else Table(table)
         if interval is not None and isinstance(self.batches[0], Selection):
@@ -171,9 +181,12 @@ class Results:
             if (values.dtype.kind == "M") != (name in self.dates):
                 raise ValueError(f"{name!r} must hold {'dates' if name in self.dates else 'no dates'}, as in the fit.")
 
-        def curves(result: Any, points: Columns) -> Columns:
-            ends = () if interval is None else result.interval(points, level, interval)
-            return dict(zip(("prediction", "lower", "upper"), (result.predict(points), *ends), strict=False))
+        shift = self._offset(table, offset)
+
+        def curves(result: Any, points: Columns, shift: Columns) -> Columns:
+            ends = () if interval is None else result.interval(points, level, interval, scale=scale, **shift)
+            middle = result.predict(points, scale=scale, **shift)
+            return dict(zip(("prediction", "lower", "upper"), (middle, *ends), strict=False))
 
         names, backend = [] if self.labels is None else self.labels.columns, table.frame.implementation
         if self.labels is not None and not any(map(table.find, names)):
@@ -181,15 +194,28 @@ class Results:
             labels = self.labels
             if backend != self.backend:
                 labels = nw.from_dict({name: Table(labels).labels(name).tolist() for name in names}, backend=backend)
-            columns = {k: v.ravel() for k, v in self._gather(lambda batch: curves(_main(batch), x)).items()}
+            columns = {
+                k: v.ravel() for k, v in self._gather(lambda batch: curves(main_result(batch), x, shift)).items()
+            }
             return beside(joined(labels[datasets], table.take(rows)), columns, backend).to_native()
         homes, columns = self._homes[self._owners(table, names)], {}
-        for number, result in enumerate(map(_main, self.batches)):
+        for number, result in enumerate(map(main_result, self.batches)):
             for batch in in_batches(np.where(homes[:, 0] == number, homes[:, 1], -1)):
                 real = batch.rows >= 0
-                for name, values in curves(result[batch.datasets], batch.variables(x)).items():
+                for name, values in curves(result[batch.datasets], batch.variables(x), batch.variables(shift)).items():
                     columns.setdefault(name, np.empty(len(table)))[batch.rows[real]] = values[real]
         return beside(table.take(np.arange(len(table))), columns, backend).to_native()
+
+    def _offset(self, table: Table, given: Any) -> Columns:
+        if given is not None and not isinstance(given, str):
+            return {"offset": table.per_row("offset", given)}
+        if (offsets := self.offsets if given is None else [Variable.written(given, table)]) is None:
+            raise ValueError("The offset was given as numbers, so predict needs offset= too. For none, pass 0.")
+        for each in offsets:
+            if absent := [name for name in each.columns if table.find(name) is None]:
+                raise ValueError(f"The offset is {each.code}, so the points need a value of {absent[0]!r} too.")
+        parts = [as_numbers(each.name, each.read(table)) for each in offsets]
+        return {"offset": np.sum(parts, axis=0)} if parts else {}
 
     def _owners(self, table: Table, names: list[str]) -> np.ndarray:
         keys = keys_of(table, names, self.keys)
@@ -201,12 +227,3 @@ class Results:
     def __repr__(self) -> str:
         model = self.candidates[0] if len(self.candidates) == 1 else f"{len(self.candidates):,} candidates"
         return f"Results({model}: {count_statuses(self.status)})"
-
-
-def _main(result: Any) -> Any:
-    return result.closed_form if isinstance(result, CrossCheck) else result
-
-
-def _names(fit: Fit) -> list[str]:
-    """The coefficients' names, told apart where two terms spell them alike."""
-    return [name + "'" * fit.names[:i].count(name) for i, name in enumerate(fit.names)]

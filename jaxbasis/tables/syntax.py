@@ -49,7 +49,7 @@ def spell(node: ast.expr) -> str:
     return re.sub(r"\{\}", lambda _: speller.names.pop(0), text)
 
 
-def called(node: ast.expr) -> str | None:
+def called(node: ast.AST) -> str | None:
     """The name of the function that `node` calls, if it is a call."""
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
 

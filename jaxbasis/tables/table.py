@@ -123,6 +123,13 @@ class Table:
             return (values * 86_400e6).round().astype("datetime64[us]")
         return values
 
+    def per_row(self, name: str, value: Any) -> np.ndarray:
+        """An argument that is one number, or one for each row."""
+        values = np.asarray(as_numbers(name, value), float)
+        if values.shape not in ((), (len(self),)):
+            raise ValueError(f"{name} must be a column's name or {len(self):,} numbers, not of shape {values.shape}.")
+        return np.broadcast_to(values, len(self))
+
     def headers(self) -> dict[str, Any]:
         """The columns' names that spell a number or a date, with its value."""
         found = {}

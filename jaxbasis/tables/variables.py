@@ -28,6 +28,15 @@ class Variable(NamedTuple):
         _compute(node, lambda _: np.ones(1))
         return cls(node.id if isinstance(node, ast.Name) else spell(node), spell(node))
 
+    @classmethod
+    def written(cls, text: str, table: Any) -> "Variable":
+        """From a column's name, or else arithmetic."""
+        return cls.of(ast.Name(text) if table.find(text) else parse(text))
+
+    @property
+    def columns(self) -> list[str]:
+        return columns_in(parse(self.code))
+
     def read(self, source: Any) -> np.ndarray:
         """From anything with a `Table`'s `labels`, `numbers` and `place`."""
         node = parse(self.code)
@@ -43,7 +52,7 @@ class Variable(NamedTuple):
         return values
 
 
-def columns_in(node: ast.expr) -> list[str]:
+def columns_in(node: ast.AST) -> list[str]:
     functions = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
     return list(dict.fromkeys(n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n not in functions))
 
@@ -61,5 +70,5 @@ def _compute(node: ast.expr, column: Callable[[str], np.ndarray]) -> Any:
             return _OPERATORS[type(op)](_compute(left, column), _compute(right, column))
         case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in FUNCTIONS:
             return FUNCTIONS[name](_compute(argument, column))
-    known = " Terms are poly, bs, ns, rbf, fourier, s, te and factor." if called(node) else ""
+    known = " Terms are poly, bs, ns, rbf, fourier, s, te, factor and offset." if called(node) else ""
     raise ValueError(f"A formula cannot hold {spell(node)}.{known} Columns take + - * / ^ and {', '.join(FUNCTIONS)}.")

@@ -9,11 +9,11 @@ import xarray as xr
 from jaxbasis.api import checks
 from jaxbasis.bases.basis import Basis
 from jaxbasis.likelihood.status import Status
-from jaxbasis.xarray.inputs import coordinate, operand, read_points
+from jaxbasis.xarray.inputs import coordinate, offset_at, operand, read_points
 
 _WHOLE = ("status", "n", "rank", "best")
 AT_POINTS = {"prediction": "predict", "prediction_se": "predict_se"}
-_PER_OBSERVATION = ("weights",)
+_PER_OBSERVATION = ("weights", "offset")
 
 
 def over_cube(
@@ -34,6 +34,9 @@ def over_cube(
     operands: dict[tuple[str, Any], xr.Variable] = {("y", None): cube.variable.to_base_variable()}
     for col in cols:
         operands["x", col] = operand(f"The coordinate {col!r}", coordinate("cube", cube, col, dim), cube, dim)
+    at_offset = options.pop("at_offset", options.get("offset") if at is cube else None)
+    if at is not None and at_offset is None and options.get("offset") is not None:
+        raise ValueError("After an offset, a prediction needs at_offset=. For none, as for a rate, pass 0.")
     for name in _PER_OBSERVATION:
         if (value := options.pop(name, None)) is not None:
             operands["options", name] = operand(name, value, cube, dim)
@@ -44,15 +47,19 @@ def over_cube(
         at = read_points(at, cube, dim)
         sizes[points] = at.sizes[dim]
         kept = kept.assign_coords({name: each.variable for name, each in at.coords.items() if each.dims == (dim,)})
+        new: dict[tuple[str, Any], xr.Variable] = {}
         for col in cols:
-            new = operand(f"at[{col!r}]", coordinate("at", at, col, dim), cube, dim, own_length=True)
-            operands["at", col] = xr.Variable([points if each == dim else each for each in new.dims], new.data)
+            new["at", col] = operand(f"at[{col!r}]", coordinate("at", at, col, dim), cube, dim, own_length=True)
+        if at_offset is not None:
+            new["at_options", "offset"] = offset_at(at_offset, at, cube, dim)
+        for role, each in new.items():
+            operands[role] = xr.Variable([points if name == dim else name for name in each.dims], each.data)
     floats = np.float32 if cube.dtype == np.float32 else np.float64
     dtypes = {name: np.int32 if name in _WHOLE else floats if name in AT_POINTS else np.float64 for name in fields}
     arrays = xr.apply_ufunc(
         _Block(run, options, tuple(operands), dtypes).__call__,
         *_in_blocks(list(operands.values()), dim),
-        input_core_dims=[[points if role == "at" else dim] for role, _ in operands],
+        input_core_dims=[[points if role.startswith("at") else dim] for role, _ in operands],
         output_core_dims=[[] if own is None else [points if own == dim else own] for own in fields.values()],
         dask="parallelized",
         output_dtypes=list(dtypes.values()),
@@ -92,14 +99,16 @@ class _Block(NamedTuple):
     dtypes: dict[str, Any]
 
     def __call__(self, *arrays: Any) -> tuple[np.ndarray, ...]:
-        given: dict[str, Any] = {"y": {}, "x": {}, "at": {}, "options": dict(self.options)}
+        given: dict[str, Any] = {"y": {}, "x": {}, "at": {}, "at_options": {}, "options": dict(self.options)}
         for (role, name), array in zip(self.roles, arrays, strict=True):
             given[role][name] = _without_calendar(np.asarray(array))
         with checks.quietly():
             result = self.run(given["x"], given["y"][None], **given["options"])
 
         def field(name: str) -> Any:
-            return getattr(result, AT_POINTS[name])(given["at"]) if name in AT_POINTS else getattr(result, name)
+            if name in AT_POINTS:
+                return getattr(result, AT_POINTS[name])(given["at"], **given["at_options"])
+            return getattr(result, name)
 
         return tuple(np.require(field(name), dtype, "W") for name, dtype in self.dtypes.items())
 

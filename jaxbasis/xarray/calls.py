@@ -16,10 +16,10 @@ from jaxbasis.api.select import SELECTION_CRITERIA
 from jaxbasis.api.select import select as select_arrays
 from jaxbasis.bases.basis import Basis
 from jaxbasis.host.call import Call
+from jaxbasis.likelihood.criteria import CRITERIA
+from jaxbasis.likelihood.families import LINKED, ROBUST
 from jaxbasis.xarray.blocks import AT_POINTS, over_cube
 from jaxbasis.xarray.inputs import settled
-
-_EITHER = ("status", "n", "edf", "rss", "aic")
 
 
 def fit(
@@ -32,12 +32,16 @@ def fit(
         at: where to add a `prediction`: values of `dim`, or an xarray object with the coordinates that the basis
             reads. `at=cube` gives the fitted values.
         se: whether to add `coef_se` and `prediction_se`.
-        options: those of `jaxbasis.fit`. `weights` is a `DataArray` along `dim`, or a vector.
+        options: those of `jaxbasis.fit`. `weights` and `offset` are each a `DataArray` along `dim`, or a vector.
+            After an offset, `at_offset` gives that of the prediction, unless `at` is the cube.
     """
     checks.check_basis("basis", basis)
     (basis,) = settled([basis], cube, dim)
     names = _check_options(fit_arrays, [basis], options).model(basis, 0).names
-    fields = dict.fromkeys((*_EITHER, "aicc", "bic", "rank", "sigma", "r_squared"))
+    family = options.get("family", "gaussian")
+    spread = ["dispersion"] if family == "gamma" else [] if family in LINKED else ["sigma"]
+    criteria = [] if family in ROBUST else ["aicc", "bic", "r_squared"]
+    fields = dict.fromkeys([*_statistics(family), *criteria, "rank", *spread])
     fields |= dict.fromkeys(["coef", "coef_se"][: 1 + se], "coefficient")
     fields |= dict.fromkeys([] if at is None else list(AT_POINTS)[: 1 + se], dim)
     labels = xr.Dataset(coords={"coefficient": list(names)}, attrs={"basis": repr(basis)})
@@ -52,10 +56,12 @@ def select(
     """Choose among candidates at every position. The arguments are those of `fit`, and `jaxbasis.select`'s options."""
     stacked = isinstance(candidates, Basis)
     bases = settled([candidates] if stacked else checks.check_candidates(candidates), cube, dim, stacked)
-    _check_options(select_arrays, bases, options)
-    checks.check_choice("criterion", criterion := options.get("criterion", "aicc"), SELECTION_CRITERIA)
+    if (family := _check_options(select_arrays, bases, options).family) in ROBUST:
+        raise ValueError(f"family={family!r} has no likelihood, so no criterion can choose among its fits. Call fit.")
+    criterion = options.get("criterion", "aicc")
+    checks.check_choice("criterion", criterion, SELECTION_CRITERIA if family == "gaussian" else tuple(CRITERIA))
     names = [repr(basis) for basis in bases] * (count_stacked(bases[0]) if stacked else 1)
-    fields = dict.fromkeys((*_EITHER, "best")) | dict.fromkeys(["scores", "akaike_weights"], "candidate")
+    fields = dict.fromkeys([*_statistics(family), "best"]) | dict.fromkeys(["scores", "akaike_weights"], "candidate")
     fields |= {} if at is None else {"prediction": dim}
     coords = {"candidate": np.arange(len(names)), "basis": ("candidate", names)}
     labels = xr.Dataset(coords=coords, attrs={"criterion": criterion})
@@ -65,14 +71,22 @@ def select(
     return result
 
 
+def _statistics(family: str) -> list[str]:
+    """Those of a fit or a selection that mean something for the family."""
+    misfit = [] if family in ROBUST else ["deviance" if family in LINKED else "rss", "aic"]
+    return ["status", "n", "edf", *misfit] + ["theta"] * (family == "negative_binomial")
+
+
 def _check_options(function: Callable[..., Any], bases: Sequence[Basis], options: dict[str, Any]) -> Options:
     """Now, since a lazy cube would raise only when it is computed."""
-    given = inspect.signature(function).bind(bases, None, None, **options)
+    given = inspect.signature(function).bind(
+        bases, None, None, **{k: v for k, v in options.items() if k != "at_offset"}
+    )
     given.apply_defaults()
     checks.check_options(0, given.arguments["solver"])
     if np.ndim(smoothing := given.arguments["smoothing"]) > 1 or isinstance(smoothing, xr.DataArray):
         raise ValueError("smoothing must be the same for the whole cube: a criterion, one λ, or one for each penalty.")
-    return read_options(bases, given.arguments["intercept"], smoothing)
+    return read_options(bases, given.arguments["intercept"], smoothing, given.arguments["family"])
 
 
 def _outcome(result: xr.Dataset) -> tuple[Call, Any]:

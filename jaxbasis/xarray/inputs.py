@@ -90,3 +90,12 @@ def operand(name: str, array: Any, cube: xr.DataArray, dim: str, own_length: boo
     # Dask cannot hold pandas' own types, such as dates with a time zone.
     data = array.data if isinstance(array.dtype, np.dtype) else array.to_index().to_numpy()
     return xr.Variable(array.dims, data)
+
+
+def offset_at(offset: Any, at: Any, cube: xr.DataArray, dim: str) -> xr.Variable:
+    """The offset of a prediction, which goes with `at` along `dim` and with the cube along the rest."""
+    along = at[dim].reset_coords(drop=True)
+    if isinstance(offset, xr.DataArray) and dim in offset.dims:
+        operand("at_offset", offset[dim].reset_coords(drop=True), along, dim)
+        return operand("at_offset", offset, cube, dim, own_length=True)
+    return operand("at_offset", np.full(along.size, offset) if np.ndim(offset) == 0 else offset, along, dim)
