@@ -38,6 +38,10 @@ def by_format(text: Any, spelling: Spelling, where: str) -> Any:
 def to_dates(text: Any, spelling: Spelling, where: str) -> Any:
     """In UTC, or NaT. Where the year comes last, an option or else the column as a whole must settle the order."""
     original, day_first = text, spelling.day_first
+    years = text.str.extract(r"^\d\d(\d\d)[-/](\d\d)$").astype(float)
+    if text.nunique() > 1 and ((years[0] + 1) % 100 == years[1]).all():
+        mend = "Give each as one year, or write factor(), or for months pass --date-format %Y-%m."
+        raise ValueError(f"Values such as {text.iloc[0]!r} in {where} look like seasons. {mend}")
     for pattern, replacement in _REWRITTEN.items():
         text = text.str.replace(pattern, replacement, regex=True, flags=re.IGNORECASE)
     if (short := text.str.match(_SHORT_YEAR)).any():

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,9 +118,10 @@ def _workbook_rows(path: Path, form: Format, decimal: str) -> Rows:
         if cell.value is None and cell.data_type == "n" and formulas[sheet.title][cell.coordinate].data_type == "f":
             mend = "Open the file in a spreadsheet program, and save it."
             raise ValueError(f"Cell {cell.coordinate} of {path} is a formula that was never calculated. {mend}")
-        if isinstance(cell.value, float):
-            return repr(cell.value).removesuffix(".0").replace(".", decimal)
-        return "" if cell.value is None else str(cell.value)
+        value = cell.value / timedelta(days=1) if isinstance(cell.value, timedelta) else cell.value
+        if isinstance(value, float):
+            return repr(value).removesuffix(".0").replace(".", decimal)
+        return "" if value is None else str(value)
 
     sheet = sheets[form.sheet or next(iter(sheets))]
     grid = {number: list(map(spell, row)) for number, row in enumerate(sheet.iter_rows(), 1) if number > form.skip}

@@ -41,6 +41,9 @@ def looks_measured(value: Any) -> bool:
 def are_names(values: Iterable[Any]) -> bool:
     """Whether values are mostly words, or are all digits with some like 007, which is not the number 7."""
     counts = Counter(map(str, values))
-    if all(map(str.isdigit, counts)) and any(re.match(r"0\d", each) for each in counts):
+    codes = [each for each in counts if re.fullmatch(r"0\d+", each)]
+    if codes and all(map(str.isdigit, counts)):
         return True
+    # 01 to 12 outweigh a stray word, but one code does not, however often it recurs.
+    counts -= Counter({each: counts[each] - 1 for each in codes})
     return 2 * sum(count for each, count in counts.items() if looks_measured(each)) < counts.total()

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -99,6 +101,7 @@ def test_an_ambiguous_file_names_the_option_that_mends_it(content, message, mend
         ("g,x,x,y\na,1,2,3\n", "more than one column named 'x'"),
         ("g,x,y\na,2024-01-01,1\na,2024-02-30,1\n", "Row 3 .* not a date"),
         ("g,x,y\na,01,1\na,02,1\na,oops,1\na,10,1\n", "Row 4 of column 'x' is 'oops'"),
+        ("g,x,y\na,2009-10,1\na,2010-11,1\n", "look like seasons"),
         ("g,x,y\na,Jan-24,1\na,Feb-24,1\n", "Row 2 .*--date-format"),
         ("g,x,y\na,9:00 AM,1\na,1:00 PM,1\n", "Row 2 .*--date-format"),
         ("g,x,y\n1.1,1,1\n1.10,2,1\n", "same number.*--text"),
@@ -163,6 +166,9 @@ def test_spellings_of_dates(values, options, expected, tmp_path):
 )
 def test_spellings_of_levels(values, formula, expected, tmp_path):
     assert column(tmp_path, values, formula).tolist() == expected
+
+
+def test_a_column_can_be_kept_as_written(tmp_path):
     assert column(tmp_path, ["1.1", "1.10", "NA"], text=["X"]).tolist() == ["1.1", "1.10", "NA"]
 
 
@@ -185,13 +191,14 @@ def test_a_damaged_header_does_not_turn_data_into_labels(header, tmp_path):
 
 def test_merged_cells_errors_and_formulas_in_a_workbook(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "in.xlsx"
-    for row in [["g", "x", "y"], ["a", 1, 2], [None, 2, "#N/A"], ["b", 1, 6], [None, 2, 7]]:
+    for row in [["g", "x", "y"], ["a", 1, 2], [None, 2, "#N/A"], ["b", timedelta(hours=36), 6], [None, 2, 7]]:
         book.active.append(row)
     book.active.merge_cells("A2:A3")
     book.active.merge_cells("A4:A5")
     book.save(path)
     problem = read(path, "y ~ x")
     np.testing.assert_array_equal([problem.layout.owners, problem.y], [[0, 0, 1, 1], [2, np.nan, 6, 7]])
+    assert problem.x["x"][2] == 1.5
     for cell, message in [("#DIV/0!", "Row 3 .*'#DIV/0!'"), ("=B3*2", "Cell C3 .* never calculated")]:
         book.active["C3"] = cell
         book.save(path)
