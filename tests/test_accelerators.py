@@ -50,6 +50,9 @@ CALLS = {
     "own penalties": jax.grad(lambda y: jb.fit(jb.PSpline(n_basis=6), OWN_X, y, smoothing="gcv").coef_se.sum()),
     "two penalties": lambda y: jb.fit(jb.PSpline(n_basis=6) + jb.Ridge(jb.RBF(centers=2)), X, y).predict_se(X, term=0),
     "loocv": lambda y: jb.select([jb.Linear(), jb.PSpline(n_basis=6)], X, y, criterion="loocv"),
+    "counts": lambda y: jb.fit(jb.PSpline(n_basis=6), X, y, family="negative_binomial", offset=X).interval(X),
+    "outliers": jax.grad(lambda y: jb.fit(jb.BSpline(df=5), X, y, family="huber").sigma.sum()),
+    "search_knots": lambda y: jb.search_knots(X, y, degree=1, max_knots=2),
     "grad": jax.grad(lambda y: jb.fit(jb.BSpline(knots=y[0, :2]), X, y).coef.sum()),
     "vmap of grad": jax.vmap(jax.grad(lambda y: jb.fit(jb.NaturalSpline(knots=y[:2]), X, y).aic)),
 }

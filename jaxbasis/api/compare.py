@@ -21,8 +21,8 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     It is the F test for Gaussian noise, and otherwise the likelihood-ratio test.
 
     Both must be fitted to the same rows, and `larger` must be able to give every curve that `smaller` can. With
-    penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and at least 1 more
-    for the larger model.
+    penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and up to 1 more
+    for the choice of λ.
     """
     for name, fit in (("smaller", smaller), ("larger", larger)):
         if not isinstance(fit, Fit):
@@ -34,7 +34,10 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     fewer, more = _test_df(smaller), _test_df(larger)
     df, residual_df = more - fewer, larger.n.astype(more.dtype) - more
     if larger._model.basis.is_penalised or smaller._model.basis.is_penalised:
-        df, grows = xp.maximum(df, 1), (larger.rank > smaller.rank) | ((larger.rank == smaller.rank) & (df > 0))
+        grows = (larger.rank > smaller.rank) | ((larger.rank == smaller.rank) & (df > 0))
+        # Choosing λ costs up to a degree of freedom. The floor of 1 pays for that only if nothing else is added.
+        chosen = xp.clip(2 * (df - (larger.edf - smaller.edf)), 0, 1)
+        df = xp.maximum(df + xp.where(_unpenalised(larger) > _unpenalised(smaller), chosen, 0), 1)
     else:
         grows = df > 0
     same_rows = smaller.n == larger.n
@@ -58,6 +61,10 @@ def _test_df(fit: Fit) -> Any:
     if not fit._model.basis.is_penalised:
         return fit.edf
     return fit.edf + fit._run(Kernel(reference_df), fit._frame, 4 * len(fit.names) ** 2)
+
+
+def _unpenalised(fit: Fit) -> Any:
+    return fit.rank - int(np.count_nonzero(fit._model.penalised.sum(0)))
 
 
 def _refuse(usable: Any, holds: Any, message: str) -> None:

@@ -25,7 +25,9 @@ class Options(NamedTuple):
     """λ, if the user gave them."""
     family: str
 
-    def read(self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False) -> tuple[list[Any], Data, Call]:
+    def read(
+        self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False
+    ) -> tuple[list[Any], Data, Call]:
         """As `prepare`."""
         bases, data, call = prepare(bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset)
         return bases, data if self.family in LINKED else call.less_offset(data), call

@@ -29,7 +29,6 @@ from jaxbasis.solvers.elimination import solve_definite
 from jaxbasis.solvers.irls import Observed, Working
 from jaxbasis.solvers.solve import solve
 
-
 # Each look runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-5 in log λ.
 _LAST_GAIN = 1e-6
 
