@@ -178,7 +178,6 @@ def test_the_likelihood_ratio_test_keeps_its_level(basis):
     family = "negative_binomial"
     y = np.r_[draw(family, 100, swing=0.6), draw(family, 4000, 1, swing=0)]
     p = jb.compare(fit(jb.Polynomial(degree=0), y, family), fit(basis, y, family)).p_value
-    print("LEVEL", np.mean(p[100:] < 0.05), np.mean(p[100:] < 0.01), np.mean(p[100:] < 0.001))
     assert 0.035 < np.mean(p[100:] < 0.05) < 0.07 and (p[:100] < 0.05).all()
 
 
