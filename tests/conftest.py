@@ -2,6 +2,21 @@ import os
 
 import jax
 import pytest
+from hypothesis import HealthCheck, settings
+
+# Seeded, so that a run is the same every time. `--hypothesis-profile=long` draws many more, and afresh.
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    phases=["generate"],
+    report_multiple_bugs=False,
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=300, derandomize=False)
+settings.load_profile("quick")
 
 
 def pytest_addoption(parser):

@@ -1,5 +1,6 @@
 """Mistakes in the arguments of the public calls, and the warning about their results."""
 
+import itertools
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from jaxbasis.host.call import Call
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.solvers.solver import Solver
+
+_MOST_LISTED = 100_000
 
 
 class FitWarning(UserWarning):
@@ -26,7 +29,9 @@ def check_basis(name: str, basis: Any) -> None:
 def check_candidates(candidates: Any) -> list[Basis]:
     if not hasattr(candidates, "__iter__") or isinstance(candidates, str):
         raise TypeError(f"candidates must be a list of bases, or one with stacked knots, not {_kind(candidates)}.")
-    listed = list(candidates)
+    listed = list(itertools.islice(candidates, _MOST_LISTED + 1))
+    if len(listed) > _MOST_LISTED:
+        raise ValueError(f"candidates lists more than {_MOST_LISTED:,} bases. Stack knot sets in one basis instead.")
     if not listed:
         raise ValueError("candidates is empty; it needs at least one basis.")
     for position, basis in enumerate(listed):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxbasis.api.tall import fit_tall, is_tall
 from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data, datasets
-from jaxbasis.designs.choice import cost_of
+from jaxbasis.designs.choice import MANY_DATASETS, cost_of
 from jaxbasis.engine import projection
 from jaxbasis.engine.estimate import Reported
 from jaxbasis.engine.fit import fit_each
@@ -19,10 +19,9 @@ from jaxbasis.engine.select import Winners, select_each, sole_winner
 from jaxbasis.engine.shared_smooth import prepare_smooth, smooth_shared, smooth_shared_or_each
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.memory import check_memory
 from jaxbasis.solvers.solver import Solver
 
-# Factoring once by QR repays itself from about this many datasets on.
-_MANY_DATASETS = 8
 # The most numbers that the orthonormal columns of all candidates may take up.
 _MOST_SHARED = 2**25
 # How many datasets the host looks at to see whether most have gaps.
@@ -38,6 +37,7 @@ def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
     shares = _can_share(call, model, data, solver, 1)
     if not shares and is_tall(call, model, solver):
         return fit_tall(call, model, data, solver)
+    _check_memory(call, model, 0 if shares else model.size * model.bandwidth, solver)
     if shares and model.basis.is_penalised:
         shared = call.map(Kernel(prepare_smooth), model._replace(smoothing=None), data._replace(y=None), cost=1)
         if call.traced:
@@ -62,12 +62,12 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
     # Every dataset also holds a score per candidate.
     cost = cost_of(models, data.x) + count // call.length + _room_to_smooth(call, models)
 
-    def each(fallback: bool) -> Kernel:
-        # With many candidates some dataset nearly always needs the fallback, so a small call compiles just that.
-        small = call.count * call.length <= _SMALL_SELECTION
-        return Kernel(select_each, (count, criterion, solver, fallback or small))
+    # With many candidates some dataset nearly always needs the fallback, so a small call compiles just that.
+    at_once = _at_once(call, solver) or call.count * call.length <= _SMALL_SELECTION
+    first, careful = (Kernel(select_each, (count, criterion, solver, fallback)) for fallback in (at_once, True))
 
     shares = _can_share(call, models, data, solver, count)
+    _check_memory(call, models, count + (0 if shares else models.size * models.bandwidth), solver)
     if shares and models.basis.is_penalised and count == 1 and criterion != "loocv":
         only = jax.tree.map(lambda leaf: leaf[:][:, 0], models)
         return sole_winner(run_fit(call, only, data, solver).estimate, criterion)
@@ -84,12 +84,20 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
         )
         if settled.all():
             return winners
-        found = call.redo((winners.with_own_frames(), settled), each(_at_once(call, solver)), models, data, cost=cost)
+        found = call.redo((winners.with_own_frames(), settled), first, models, data, cost=cost)
     elif _is_tabled(call, models, count, criterion, solver):
         return _select_tabled(call, models, data, count, criterion, solver)
     else:
-        found = call.map(each(_at_once(call, solver)), models, data, cost=cost)
-    return call.redo(found, each(True), models, data, cost=cost)[0]
+        found = call.map(first, models, data, cost=cost)
+    return call.redo(found, careful, models, data, cost=cost)[0]
+
+
+def _check_memory(call: Call, model: Model, kept: int, solver: Solver) -> None:
+    """One dataset's B and a few copies of it, and for every dataset the numbers that are `kept` beside ω."""
+    p = model.size
+    columns = model.bandwidth if solver.closed_form else p
+    numbers = 3 * call.n * columns + 6 * p * model.bandwidth + call.count * (2 * p + kept + 10)
+    check_memory(f"Fitting {p:,} columns to {call.count:,} × {call.n:,} points", numbers * call.dtype.itemsize)
 
 
 def _is_tabled(call: Call, models: Model, count: int, criterion: str, solver: Solver) -> bool:
@@ -124,7 +132,7 @@ def _can_share(call: Call, model: Model, data: Data, solver: Solver, candidates:
     if (
         model.family != "gaussian"
         or not solver.closed_form
-        or data.y.shape[0] < _MANY_DATASETS
+        or data.y.shape[0] < MANY_DATASETS
         or datasets((model.basis, data.x, data.weights)) > 1
     ):
         return False

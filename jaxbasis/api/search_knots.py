@@ -19,7 +19,7 @@ from jaxbasis.likelihood.criteria import CRITERIA
 from jaxbasis.results.fit import Fit
 from jaxbasis.solvers.cholesky import Cholesky
 
-_USUAL_MOST = 40
+_USUAL_MOST, _MOST_KNOTS = 40, 1000
 # A trial costs as much as the knots that it has room for, so on the host a search starts with room for these.
 _FIRST_ROOM = 8
 
@@ -52,8 +52,10 @@ def search_knots(
     """
     checks.check_options(y, Cholesky())
     checks.check_choice("criterion", criterion, CRITERIA)
-    spline, fewest = BSpline(col, knots=[], degree=degree), arguments.count("min_knots", min_knots, 0)
-    most = max(_USUAL_MOST, fewest) if max_knots is None else arguments.count("max_knots", max_knots, fewest)
+    spline, fewest = BSpline(col, knots=[], degree=degree), arguments.count("min_knots", min_knots, 0, _MOST_KNOTS)
+    most = (
+        max(_USUAL_MOST, fewest) if max_knots is None else arguments.count("max_knots", max_knots, fewest, _MOST_KNOTS)
+    )
     points = degree + 3 if min_points is None else arguments.count("min_points", min_points, degree + 1)
     if col is None and (names := column_names(x)) is not None:
         raise TypeError(f"x has the columns {names}: say which to read, as in col={names[0]!r}.")

@@ -87,7 +87,9 @@ def has_rows(data: Data, index: int) -> bool:
 
 
 def _sketches(model: Model, part: Data) -> list[np.ndarray]:
-    return [_sketch(x, _wanted(part) if own else True) for x, own in zip(part.x, _follow_rows(model), strict=True)]
+    follows = _follow_rows(model)
+    wanted = _wanted(part) if any(follows) else True
+    return [_sketch(x, wanted if own else True) for x, own in zip(part.x, follows, strict=True)]
 
 
 def _sketch(x: np.ndarray, used: Any) -> np.ndarray:
@@ -150,8 +152,7 @@ class Fold:
 
 
 def _typical_y(part: Data) -> float | None:
-    used = np.logical_and.reduce([np.isfinite(array) for array in jax.tree.leaves(part)])
-    y = part.y[used if part.weights is None else used & (part.weights > 0)]
+    y = part.y[_wanted(part) & np.isfinite(part.y)]
     return float(np.mean(y, dtype=float)) if len(y) else None
 
 

@@ -9,6 +9,15 @@ import numpy as np
 
 from jaxbasis.host.values import Column, as_numbers
 
+# A fit holds several p × p matrices, which at this size take 200 MB each.
+MOST_COLUMNS = 5000
+
+
+def check_columns(what: Any, size: int) -> None:
+    if size > MOST_COLUMNS:
+        shown = f"{size:,}" if size < 10**15 else "over 1e15"
+        raise ValueError(f"{str(what)[:200]} has {shown} columns, and a fit has memory for at most {MOST_COLUMNS:,}.")
+
 
 def is_whole(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool | np.timedelta64)
@@ -33,11 +42,13 @@ def several_columns(owner: str, cols: Any) -> tuple[Column, ...]:
     return tuple(one_column(owner, col)[0] for col in cols)
 
 
-def count(name: str, value: Any, least: int) -> int:
+def count(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     if not is_whole(value):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
+    if value > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value}. More would take too much memory or time.")
     return int(value)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxbasis.bases.arguments import check_columns
 from jaxbasis.bases.inputs import evaluate, prepare, presented
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import namespace
@@ -52,6 +53,8 @@ class Basis(Module):
     def __mul__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
             return NotImplemented
+        if all(term.is_bound or not term.categorical for term in self.terms + other.terms):
+            check_columns("This product", (self.size + 1) * (other.size + 1) - 1)
         if self.is_penalised or other.is_penalised:
             from jaxbasis.bases.penalised_products import penalised_product
 

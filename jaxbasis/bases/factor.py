@@ -70,6 +70,11 @@ class Factor(Term):
             return self, [self._traced_codes(name, array)]
         labels, index = _distinct(np.asarray(array))
         present = [label for label in labels if label is not None]
+        if not self.levels and len(present) > arguments.MOST_COLUMNS:
+            raise ValueError(
+                f"{name} has {len(present):,} levels, and a fit has memory for at most {arguments.MOST_COLUMNS:,}. "
+                "If they are groups, fit each as a dataset of a batch."
+            )
         levels = self.levels or _in_order(name, present, values[0]) or (None,)
         codes: dict[Any, float] = {level: code for code, level in enumerate(levels)} | {None: np.nan}
         if array.dtype == np.float32:

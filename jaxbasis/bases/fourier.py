@@ -32,7 +32,7 @@ class Fourier(Term):
 
     def __init__(self, col: Column = None, *, harmonics: int, period: Any) -> None:
         self.cols = arguments.one_column("Fourier", col)
-        self.harmonics = arguments.count("harmonics", harmonics, 1)
+        self.harmonics = arguments.count("harmonics", harmonics, 1, arguments.MOST_COLUMNS // 2)
         self.period = arguments.positive("period", period)
         self.origin = self.used = self.reach = None
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxbasis.bases.arguments import check_columns
 from jaxbasis.core.pytree import Data
 from jaxbasis.host import precision, shapes
 from jaxbasis.host.call import Call
@@ -154,7 +155,10 @@ def _read(bases: Sequence[Any], x: Any) -> tuple[list[Any], list["Term"], list[l
         variables.append(own)
         return term
 
-    return [basis.map_terms(read) for basis in bases], terms, variables
+    bases = [basis.map_terms(read) for basis in bases]
+    for basis in bases:
+        check_columns(basis, basis.size)
+    return bases, terms, variables
 
 
 def _named(terms: Sequence["Term"], variables: Sequence[Sequence[Any]]) -> list[tuple[str, Any]]:

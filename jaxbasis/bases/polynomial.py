@@ -15,6 +15,9 @@ from jaxbasis.bases.term import Term, in_use
 from jaxbasis.core.arrays import matmul
 from jaxbasis.host.values import Column
 
+# Far beyond this, the coefficients of the powers overflow.
+_MOST_DEGREE = 200
+
 
 class Polynomial(Term):
     """x, x², …, up to `degree`.
@@ -35,7 +38,7 @@ class Polynomial(Term):
 
     def __init__(self, col: Column = None, *, degree: int) -> None:
         self.cols = arguments.one_column("Polynomial", col)
-        self.degree = arguments.count("degree", degree, 0)
+        self.degree = arguments.count("degree", degree, 0, _MOST_DEGREE)
         self.origin = self.used = self.middle = self.radius = None
 
     @property

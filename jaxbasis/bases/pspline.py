@@ -12,9 +12,13 @@ from jaxtyping import Float, Int
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.ranges import extent, finite_range, is_point, with_tails
+from jaxbasis.bases.spline import MOST_DEGREE
 from jaxbasis.bases.term import Term
 from jaxbasis.core.arrays import add_up, matmul, namespace
 from jaxbasis.host.values import Column
+
+# The working columns are dense, and their table on every piece is compiled in.
+_MOST_SPLINES = 1000
 
 
 class PSpline(Term):
@@ -52,9 +56,9 @@ class PSpline(Term):
         periodic: bool = False,
     ) -> None:
         self.cols = arguments.one_column("PSpline", col)
-        self.degree = arguments.count("degree", degree, 1)
-        self.penalty_order = arguments.count("penalty_order", penalty_order, 1)
-        self.n_basis = arguments.count("n_basis", n_basis, max(self.degree, self.penalty_order) + 1)
+        self.degree = arguments.count("degree", degree, 1, MOST_DEGREE)
+        self.penalty_order = arguments.count("penalty_order", penalty_order, 1, MOST_DEGREE)
+        self.n_basis = arguments.count("n_basis", n_basis, max(self.degree, self.penalty_order) + 1, _MOST_SPLINES)
         self.periodic = arguments.flag("periodic", periodic)
         self.boundary = None if boundary is None else arguments.interval("boundary", boundary)
         self.origin, self.centred = None, True

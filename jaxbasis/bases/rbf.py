@@ -40,7 +40,7 @@ class RBF(Term):
         self.origin = self.scale = self.used = None
         d = len(self.cols)
         if arguments.is_whole(centers):
-            self.count, self.centers = arguments.count("centers", centers, 1), None
+            self.count, self.centers = arguments.count("centers", centers, 1, arguments.MOST_COLUMNS), None
         else:
             array = arguments.floats("centers", centers)
             if d == 1 and array.ndim > 1 and array.shape[-1] == 1 and isinstance(cols, list | tuple):

@@ -16,6 +16,8 @@ from jaxbasis.core.arrays import divide, if_any
 
 # A knot may come e to this power times nearer to the boundary than it started, which float32 can still tell apart.
 _FARTHEST = 10
+# The code that is compiled grows as the cube of the degree.
+MOST_DEGREE = 20
 
 
 class Pieces(NamedTuple):
@@ -48,13 +50,13 @@ class Spline(Term):
     def _set_up(self, col: Any, knots: Any, df: Any, degree: Any, boundary: Any) -> None:
         name = type(self).__name__
         self.cols = arguments.one_column(name, col)
-        self.degree = arguments.count("degree", degree, 1)
+        self.degree = arguments.count("degree", degree, 1, MOST_DEGREE)
         self.boundary = None if boundary is None else arguments.interval("boundary", boundary)
         self.origin = self.used = self.knots = None
         if (knots is None) == (df is None):
             raise ValueError(f"{name} takes either knots= (the interior knots) or df= (the number of columns).")
         if knots is None:
-            self.count = arguments.count("df", df, self._without_knots) - self._without_knots
+            self.count = arguments.count("df", df, self._without_knots, arguments.MOST_COLUMNS) - self._without_knots
             return
         self.knots = arguments.floats("knots", knots)
         if self.knots.ndim == 0:

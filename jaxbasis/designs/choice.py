@@ -19,8 +19,8 @@ from jaxbasis.designs.moments import Moments
 from jaxbasis.designs.pieced import Pieced
 from jaxbasis.designs.shared import Shared
 
-# Forming the products of pairs of columns repays itself from about this many datasets on.
-_MANY_DATASETS = 8
+# Work on a shared B, such as its QR or the products of its columns, repays itself from about this many datasets on.
+MANY_DATASETS = 8
 # The most numbers that those products may take up.
 _MOST_PRODUCTS = 2**24
 # One short dataset is fitted in no time by any route, and the dense one compiles fastest.
@@ -30,7 +30,7 @@ _LONG_DATASET = 2048
 def design_for(model: Model, x: Sequence[Array], count: int) -> Design:
     """The design of a bound model at finite `x`, for `count` datasets."""
     n, own = x[0].shape[1], datasets((model, x)) > 1
-    if not own and count >= _MANY_DATASETS and n * model.size * model.bandwidth <= _MOST_PRODUCTS:
+    if not own and count >= MANY_DATASETS and n * model.size * model.bandwidth <= _MOST_PRODUCTS:
         return dense_design(model, x, Shared)
     if model.spline is not None and (own or n >= _LONG_DATASET):
         return _moments_design(model, x)

@@ -17,7 +17,7 @@ from jaxbasis.likelihood.criteria import Statistics, statistics_of
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.likelihood.family import Family
 from jaxbasis.likelihood.gaussian import rounding_squares
-from jaxbasis.likelihood.status import has_answer
+from jaxbasis.likelihood.status import Status, has_answer
 from jaxbasis.smoothing import laplace
 from jaxbasis.smoothing.solve import Problem, seek
 from jaxbasis.solvers import irls
@@ -46,8 +46,8 @@ def fit_linked(model: Model, design: Design, sample: Sample, solver: Solver, fal
     unknowns = laplace.Unknowns(family, model.penalised.sum(0) > 0, penalised and given is None, shaped)
 
     mean = divide((weights * y).sum(1), weights.sum(1))
-    hopeless = invalid | (sample.n == 0) | (family.is_extreme(mean) & model.spans_constant)
-    setting, coef, kept, converged, settled = _optimise(model, unknowns, setting, sample, hopeless, fallback)
+    skip, extreme = invalid | (sample.n == 0), family.is_extreme(mean) & model.spans_constant
+    setting, coef, kept, converged, settled = _optimise(model, unknowns, setting, sample, skip, extreme, fallback)
     data, progress, level = setting.data, None, _null_level(family, setting.data, mean, model.spans_constant)
     eta = data.eta(lax.stop_gradient(coef) if isinstance(solver, Descent) else coef)
     if isinstance(solver, Descent):
@@ -62,17 +62,27 @@ def fit_linked(model: Model, design: Design, sample: Sample, solver: Solver, fal
     solution, frame, _ = least_squares(fixed, design, final, Unrefined(), fallback)
     # A column that the weights have since emptied was on its way to infinity.
     converged &= (solution.factor[:, :, 0] > 0).sum(1) >= kept.sum(1)
-    counts = standing(frame, design.info.live, sample.n, invalid, converged)
+    rank, edf, status = standing(frame, design.info.live, sample.n, invalid, converged)
+    counts = rank, edf, jnp.where(skip | converged, status, int(Status.NOT_CONVERGED))
     level = level if model.intercept else jnp.zeros_like(level)
     found = _statistics(unknowns, data, eta, level, *spread((sample.n, *counts), count))
-    settled = invalid | (sample.n == 0) | (settled & (solution.settled | ~converged))
+    settled = skip | (settled & (solution.settled | ~converged))
     return Estimate(frame, blank_unanswered(coef, found), found, progress), settled
 
 
 def _optimise(
-    model: Model, unknowns: laplace.Unknowns, setting: laplace.Setting, sample: Sample, skip: Array, fallback: bool
+    model: Model,
+    unknowns: laplace.Unknowns,
+    setting: laplace.Setting,
+    sample: Sample,
+    skip: Array,
+    extreme: Array,
+    fallback: bool,
 ) -> tuple[laplace.Setting, Array, Array, Array, Array]:
-    """The setting and the coefficients at the optimum, the columns kept, and whether it is converged and settled."""
+    """The setting and the coefficients at the optimum, the columns kept, and whether it is converged and settled.
+
+    Where every y is `extreme` there is no λ to seek, but the curve still goes on its way to that limit.
+    """
     fixed, family = lax.stop_gradient(setting), unknowns.family
     data, lam, starts, bounds, settled = fixed.data, fixed.smoothing, [], [], True
     guess = family.guess(data.y, data.weights)
@@ -98,7 +108,7 @@ def _optimise(
         setting = setting.at(unknowns, lam)
         return setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, settled
     low, high = jnp.concatenate(bounds, axis=1)
-    found = laplace.search(unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip, fallback)
+    found = laplace.search(unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip | extreme, fallback)
     coef, arrived = unknowns.iterate(fixed.at(unknowns, found.rho).data, found.notes.T, skip, fallback)
     converged = arrived & found.done & jnp.isfinite(found.value)
     if not family.has_dispersion:

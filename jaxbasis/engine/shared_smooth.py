@@ -68,7 +68,7 @@ def prepare_smooth(model: Model, data: Data) -> SharedSmooth:
     to_working = jnp.concatenate([free, right])[np.argsort(np.argsort(penalised, kind="stable"))][None]
     to_textbook = per_dataset(lambda model, each: jax.vmap(model.to_textbook, 1, 1)(each), model, to_working)
 
-    balance, gram = balance_of(square[q:, q:], shapes), design.gram(weights)
+    balance, gram = balance_of(square[q:, q:], shapes, weights.sum(1)), design.gram(weights)
     rho = jnp.concatenate([jnp.full_like(balance.least, -jnp.inf), one.grid_of(balance)]).T
     tried = jnp.broadcast_to(gram, (*gram.shape[:2], rho.size)).at[:, 0].add(penalty[0].T * jnp.exp(rho))
     growth = factorise(tried, 0 * tried[:, 0], 0 * tried[:, 0])[2][None]

@@ -14,6 +14,7 @@ from jaxbasis.core.pytree import Data, Tree, datasets
 from jaxbasis.host import sources
 from jaxbasis.host.chunks import map_chunks
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.memory import check_memory
 from jaxbasis.host.precision import float_type, shifted
 from jaxbasis.host.shapes import Shape, with_axes
 from jaxbasis.host.sizes import LONG, padded_length
@@ -84,6 +85,7 @@ class Call:
 
     def map_points(self, kernel: Kernel, parameters: Any, data: Data, points: Shape, *, cost: int) -> Any:
         """Run a kernel that treats each point alone, and give its values the shape of the batch and the points."""
+        check_memory(f"{self.count:,} × {self.n:,} values", self.count * self.n * self.dtype.itemsize)
         if self.traced or self.n <= LONG:
             values = self.map(kernel, parameters, data, cost=cost)
         else:

@@ -17,7 +17,7 @@ class Status(enum.IntEnum):
     """There are too few points to estimate the noise."""
     NO_DATA = 3
     INVALID = 4
-    """A row in use holds an infinity or a negative weight, or the basis is not finite there."""
+    """A row in use holds an infinity, a negative weight or a y outside its range, or the basis is not finite there."""
     NOT_CONVERGED = 5
 
 

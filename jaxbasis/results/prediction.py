@@ -17,6 +17,9 @@ from jaxbasis.host.shapes import with_more_axes
 from jaxbasis.host.values import Column
 from jaxbasis.likelihood.families import LINKED
 
+# Each order doubles the code that is compiled.
+_MOST_ORDER = 10
+
 
 class Request(NamedTuple):
     order: int = 0
@@ -36,7 +39,7 @@ def read_request(
         raise ValueError("A term's own curve takes no offset.")
     summand = None if term is None else find_summand(models[0].basis, term)
     response = scale == "response" and term is None and models[0].family in LINKED
-    request = Request(arguments.count("derivative", derivative, 0), None, summand, response, offset)
+    request = Request(arguments.count("derivative", derivative, 0, _MOST_ORDER), None, summand, response, offset)
     if request.order == 0:
         return request
     bases = [model.basis if summand is None else model.basis.summands[summand] for model in models]

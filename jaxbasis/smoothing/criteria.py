@@ -35,7 +35,8 @@ def score(criterion: str, outcome: Outcome, n: Array, free: Array) -> Array:
     else:
         cost = outcome.edf if criterion == "aic" else -n * jnp.log1p(-jnp.where(enough, outcome.edf / n, 0))
         value = n * jnp.log(outcome.rss) / 2 + cost
-    return jnp.where(enough, value + barrier, jnp.inf)
+    # One point to spare cannot tell noise from curve, and gives every λ the same score. The stiffest then wins.
+    return jnp.where(enough, value + barrier + jnp.where(n - free <= 1, outcome.edf, 0), jnp.inf)
 
 
 class Standardised(NamedTuple):

@@ -31,6 +31,8 @@ from jaxbasis.solvers.solve import solve
 
 # Each look runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-5 in log λ.
 _LAST_GAIN = 1e-6
+# Where IRLS has failed three times, λ is on its way to separating the data.
+_FAILURE_COST = 34
 
 
 class Unknowns(NamedTuple):
@@ -76,7 +78,9 @@ def search(
 
     # A saturated log-likelihood is a sum of terms of about this size.
     size, block = 10 * setting.data.weights.sum(1), irls.block_of(len(coef), setting.data.y.shape[1] * 2, 8)
-    return newton.minimise(look, start, bounds, size, skip, coef.T, block=block, last_gain=_LAST_GAIN)
+    return newton.minimise(
+        look, start, bounds, size, skip, coef.T, block=block, last_gain=_LAST_GAIN, failure_cost=_FAILURE_COST
+    )
 
 
 def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Array, coef: Array, kept: Array) -> Array:

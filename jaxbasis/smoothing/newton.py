@@ -53,10 +53,12 @@ def minimise(
     longest: Any = _LONGEST_STEP,
     block: int | None = None,
     last_gain: float = 0,
+    failure_cost: int = 1,
 ) -> Found:
     """`look(rho, notes, index)` sees all the datasets at once, or a `block` of them.
 
     The value is a sum of about `size`, which says how much of it is rounding. A dataset to `skip` keeps it at inf.
+    A look that finds no finite value uses up `failure_cost` of the steps.
     """
     zeros = jnp.zeros_like(start)
     limits = bounds[0] + zeros, bounds[1] + zeros, size + zeros[0], longest + zeros[:1]
@@ -72,7 +74,8 @@ def minimise(
         step = jnp.where(better[None], onward, step)
         step = step * jnp.minimum(divide(reach, abs(step).max(0, keepdims=True)), 1)
         moved = Found(jnp.where(arrived[None], jnp.clip(rho + step, low, high), rho), seen.value, arrived, seen.notes)
-        return _Walk(choose_last(better, moved, best._replace(done=reach[0] < _SHORTEST_STEP)), step, reach, taken + 1)
+        best = choose_last(better, moved, best._replace(done=reach[0] < _SHORTEST_STEP))
+        return _Walk(best, step, reach, taken + jnp.where(jnp.isfinite(seen.value), 1, failure_cost))
 
     first = Found(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), notes)
     walk = _Walk(first, zeros, limits[3], jnp.zeros(start.shape[1], jnp.int32))

@@ -51,11 +51,14 @@ class Balance(NamedTuple):
         return self.least - _BELOW[self.least.dtype.name], self.most + _ABOVE
 
 
-def balance_of(root: Array, shapes: Array) -> Balance:
+def balance_of(root: Array, shapes: Array, total_weight: Array) -> Balance:
     strength = (root**2).sum(0)[None]
     counts = (shapes > 0) & (strength > 0)
     ratios = jnp.log(jnp.where(counts, strength, 1)) - jnp.log(jnp.where(counts, shapes, 1))
     mean = divide(ratios.sum(1), counts.sum(1).astype(ratios.dtype))
+    # Where the data say nothing of a penalty's columns, any λ will do that is not lost beside the weights.
+    unseen = jnp.log(jnp.where(total_weight > 0, total_weight, 1))[None] - jnp.log(shapes.max(1))
+    mean = jnp.where(counts.any(1), mean, unseen)
     ratios = jnp.where(counts, ratios, mean[:, None])
     return Balance(ratios.min(1), mean, ratios.max(1))
 

@@ -57,7 +57,7 @@ def seek(
     # The scores then stay near 0 whatever the units of y, and keep their digits.
     size = form.rest + (form.z**2).sum(0)
     form = form._replace(z=form.z / jnp.sqrt(size)[None], rest=form.rest / size)
-    balance = balance_of(form.root, form.shapes)
+    balance = balance_of(form.root, form.shapes, lax.stop_gradient(problem.design.total_weight(problem.weights)))
     if len(form.shapes) == 1:
         return one.search(one.path_of(form), balance, criterion), balance, settled
     return several.search(form, balance, criterion), balance, settled

@@ -23,6 +23,7 @@ _ARRIVED = {"float64": 1e-4, "float32": 3e-3}
 _SAFE_STEP, _LONGEST_STEP = 1, 10
 # The optimum is at infinity if long steps keep gaining less than this much deviance.
 _NO_GAIN = {"float64": 1e-7, "float32": 1e-3}
+# Newton's method needs far fewer steps than the first. Reweighting without a loss may need the second.
 _PATIENCE, _MOST_STEPS = 40, 300
 # A step on fewer observations than this costs mostly its overhead.
 _WORTH_A_STEP = 2**16
@@ -111,7 +112,9 @@ def iterate(
         return choose(if_any(~safe, gains, lambda: safe) & jnp.isfinite(length), moved, halved)
 
     def going(walk: _Walk) -> Array:
-        return ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < _MOST_STEPS)
+        return (
+            ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < (_MOST_STEPS if loss is None else _PATIENCE))
+        )
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
     walk = _Walk(coef, jnp.zeros_like(coef), zero, none, none, none > 0)

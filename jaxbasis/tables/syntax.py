@@ -9,6 +9,10 @@ _NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 _TOKEN = re.compile(rf"""(?P<constant>"[^"]*"|'[^']*'|\.?\d[\w.]*)|`(?P<quoted>[^`]+)`|(?P<bare>{_NAME})|[:^~\s#@]""")
 _FLAGS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
 
+# Well inside Python's limit on recursion. Each + adds a level, as each bracket does.
+_MOST_DEPTH = 200
+_TOO_DEEP = f"The formula is more than {_MOST_DEPTH} brackets or terms deep. A dot stands for every other column."
+
 
 def parse(text: str) -> ast.expr:
     """R's `:` becomes `@`, and `~` becomes `<`. Names are hidden from Python, to which `yield` is a keyword."""
@@ -22,9 +26,16 @@ def parse(text: str) -> ast.expr:
 
     try:
         tree = ast.parse(_TOKEN.sub(rewrite, text).strip(), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError):
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        if not isinstance(error, SyntaxError) or "nested" in error.msg:
+            raise ValueError(_TOO_DEEP) from None
         hint = "Check its brackets, and put back-quotes around a name with spaces or signs: `body mass`."
         raise ValueError(f"The formula {text!r} cannot be read. {hint}") from None
+    level: list[ast.AST] = [tree]
+    for _ in range(_MOST_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise ValueError(_TOO_DEEP)
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id[1:].isdigit():
             node.id = names[int(node.id[1:])]

@@ -121,7 +121,7 @@ def test_a_dataset_with_no_answer_says_so_and_alters_no_other(family, basis):
         list(found.status[:6]) == [5, 5, jb.Status.INVALID, jb.Status.NO_DATA, 5, 5]
         and jb.Status(5).name == "NOT_CONVERGED"
     )
-    assert np.isinf(found.aic[:6]).all()
+    assert np.isinf(found.aic[:6]).all() and found[0].predict(X).max() < 1e-6
     close(found.coef[6:], clean.coef[6:], 1e-12)
 
 

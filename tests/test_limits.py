@@ -1,0 +1,140 @@
+"""Too much is refused at once, and neither threads nor long use do harm."""
+
+import gc
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxbasis as jb
+from jaxbasis.tables.problem import Problem
+from jaxbasis.tables.table import Table
+from tests.oracles import curves, slow
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads or limits memory as Linux does")
+
+TOO_MUCH = """
+import functools, json, operator, resource
+import numpy as np, pandas as pd, jaxbasis as jb
+resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
+x = np.arange(100_000.0)
+table = pd.DataFrame({"x": x, "y": x, "id": x.astype(str), "g": x % 60, "h": x % 70, "k": x % 2})
+requests = {
+    "at most 5,000": lambda: jb.BSpline(df=10**9),
+    "at most 1,000": lambda: jb.tables.fit("y ~ s(x, k=1000000000)", table),
+    "100,000 levels": lambda: jb.fit(jb.Factor("id"), table, x),
+    "This product": lambda: functools.reduce(operator.mul, [jb.Linear("x")] * 1000),
+    "8,399 columns": lambda: jb.fit(jb.Factor("g") * jb.Factor("h") * jb.Factor("k"), table, x),
+    "4,200 columns to 1 × 100,000": lambda: jb.fit(jb.Factor("g") * jb.Factor("h"), table, x),
+    "10,000,000,000 × 3": lambda: jb.fit(jb.Linear(), np.ones((10**5, 1, 3)), np.ones((10**5, 3))),
+    "deep": lambda: jb.tables.fit("y ~ " + "(" * 1000 + "x" + ")" * 1000, table),
+    "terms deep": lambda: jb.tables.fit("y ~ " + " + ".join(["x"] * 600), table),
+    "candidates": lambda: jb.tables.select("y ~ ns(x, df=range(2, 1000000000))", table),
+}
+def outcome(request):
+    try:
+        request()
+    except ValueError as error:
+        return str(error)
+print(json.dumps({reason: outcome(request) for reason, request in requests.items()}))
+"""
+
+
+@linux
+def test_what_cannot_fit_in_memory_is_refused_with_the_reason():
+    done = subprocess.run([sys.executable, "-c", TOO_MUCH], stdout=subprocess.PIPE, check=True, timeout=120)
+    messages = json.loads(done.stdout)
+    assert (
+        len(messages) == 10 and {reason: text for reason, text in messages.items() if reason not in (text or "")} == {}
+    )
+
+
+WORDS = [*"xyg~+-*:^/(),=.`'\"[] 012", "ns(", "bs(", "s(", "te(", "poly(", "rbf(", "fourier(", "factor(", "log(", "I("]
+WORDS += [
+    "offset(",
+    "range(",
+    "c(",
+    "df=",
+    "k=",
+    "by=",
+    "knots=",
+    "period=",
+    "1e999",
+    "None",
+    "__import__",
+    "lambda",
+    "\0",
+]
+TERMS = st.builds(
+    "{}({}, {}{})".format,
+    st.sampled_from(["ns", "bs", "s", "te", "poly", "rbf", "fourier", "factor", "offset", "log"]),
+    st.sampled_from(["x", "g", "x, x", "log(x)", "1", "'x'"]),
+    st.sampled_from(["", "df=", "k=", "by=", "knots=", "degree=", "boundary=", "bs=", "centers=", "width=", "period="]),
+    st.sampled_from(
+        ["3", "-1", "2.5", "1e999", "x", "g", "'cp'", "c()", "c(1, 2)", "[[1]]", "2:5", "range(0)", "None", "9" * 400]
+    ),
+)
+TABLE = pd.DataFrame({"x": np.arange(1.0, 13), "y": np.arange(12.0), "g": list("abc") * 4})
+
+
+@given(
+    st.lists(
+        st.one_of(TERMS, st.lists(st.sampled_from(WORDS), max_size=12).map("".join), st.text(max_size=9)),
+        min_size=20,
+        max_size=20,
+    )
+)
+def test_any_formula_is_read_or_refused_clearly(right_sides):
+    for text in right_sides:
+        try:
+            problem = Problem("y ~ " + text, Table(TABLE))
+        except (ValueError, TypeError) as error:
+            assert "jaxbasis" in str(pytest.ExceptionInfo.from_exception(error).traceback[-1].path), text
+            assert len(str(error)) > 15
+        else:
+            assert problem.candidates and all(isinstance(each, jb.Basis) for each in problem.candidates.values())
+
+
+@slow
+def test_calls_from_several_threads_agree_with_calls_from_one():
+    jobs = [(*curves(seed=seed, gaps=0.05), dtype) for seed in range(12) for dtype in ("f4", "f8")]
+
+    def run(job):
+        x, y, dtype = job
+        fit = jb.fit(jb.NaturalSpline(df=4), x.astype(dtype), y.astype(dtype))
+        return fit.coef, fit.predict_se(x)
+
+    with ThreadPoolExecutor(6) as pool:
+        together = list(pool.map(run, jobs))
+    for job, results in zip(jobs, together, strict=True):
+        for ours, alone in zip(results, run(job), strict=True):
+            np.testing.assert_array_equal(ours, alone, strict=True)
+    assert not jax.config.jax_enable_x64
+
+
+@slow
+@linux
+def test_a_thousand_calls_leak_no_memory():
+    def resident_after(calls):
+        for seed in range(calls):
+            x, y = curves(100, seed=seed)
+            jb.fit(jb.BSpline(knots=x[:3]), x, y).interval(x)
+        gc.collect()
+        with open("/proc/self/statm") as statm:
+            return (
+                int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE"),
+                len(gc.get_objects()),
+                len(jax.live_arrays()),
+            )
+
+    before, after = resident_after(200), resident_after(1000)
+    # Each call's y alone is 48 kB.
+    assert after[0] - before[0] < 10e6 and after[1] - before[1] < 500 and after[2] == before[2]
