@@ -34,11 +34,11 @@ def knots(size):
 
 
 def breaks(size):
-    """20 curves of 500 points, one call each, with four breaks of a line to find"""
+    """8 curves of 500 points, one call each, with four breaks of a line to find"""
     import pwlf
 
     rng, x = np.random.default_rng(0), np.linspace(0, 1, 500)
-    corners = [np.r_[0, np.sort(rng.uniform(0.05, 0.95, 4)), 1] for _ in range(max(int(20 * size), 2))]
+    corners = [np.r_[0, np.sort(rng.uniform(0.05, 0.95, 4)), 1] for _ in range(max(int(8 * size), 2))]
     y = [np.interp(x, each, rng.normal(size=6)) + rng.normal(0, 0.1, len(x)) for each in corners]
 
     def ours():

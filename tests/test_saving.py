@@ -1,6 +1,7 @@
 import datetime
 import io
 import zipfile
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
-from tests.oracles import close, curves, slow
+from jaxbasis import saving
+from tests.oracles import close, curves, slow, slowly
 
 X, Y = curves()
 
@@ -50,6 +52,18 @@ def test_selections_jax_arrays_levels_and_custom_terms_survive(tmp_path):
     loaded = jb.load(tmp_path / "a.npz", {"waves": waves})
     same(loaded, chosen)
     same(loaded.predict(table), chosen.predict(table))
+
+
+@pytest.mark.parametrize("which", [0, *map(slowly, range(1, 6))])
+def test_a_file_of_format_1_opens_whole(which):
+    """Never write this file again. Its notes hold some points, and what each result said of them when it was saved."""
+    results, notes = saving.read(Path(__file__).with_name("format_1.npz"), {"waves": waves})
+    result, said = results[which], notes["said"][which]
+    assert len(results) == 6 and repr(result) == said["repr"]
+    close(result.predict(notes["x"]), said["predict"], 1e-11)
+    fit = result[0].fit if isinstance(result, jb.Selection) else result
+    close(fit.coef, said["coef"], 1e-9)
+    close(fit.predict_se(notes["x"]), said["se"], 1e-9)
 
 
 def test_any_damage_is_harmless_or_a_clear_error(saved, tmp_path):

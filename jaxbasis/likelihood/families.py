@@ -15,3 +15,8 @@ LINKED: dict[str, Family] = {
 }
 ROBUST = {"huber": robust.huber, "bisquare": robust.bisquare}
 FAMILIES = ("gaussian", *LINKED, *ROBUST)
+
+
+def misfit_names(family: str) -> list[str]:
+    """The attributes of a result that say how far y lies from its curve, for a family with a likelihood."""
+    return ["deviance"] + ["theta"] * LINKED[family].has_theta if family in LINKED else ["rss"]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbasis.likelihood.families import LINKED, ROBUST
+from jaxbasis.likelihood.families import LINKED, ROBUST, misfit_names
 from jaxbasis.likelihood.status import Status, has_answer, is_usable
 from jaxbasis.likelihood.tails import f_tail
 from jaxbasis.results.batched import count_statuses
@@ -66,7 +66,7 @@ def _quality(fit: "Fit") -> str:
 
 def _of_batch(fit: "Fit") -> list[str]:
     heading = f"{_title(fit)}\n{fit.status.size:,} fits of shape {fit.shape}: {count_statuses(fit.status)}"
-    scale = ["sigma"] if fit.family not in LINKED else ["deviance"] + ["theta"] * (fit.theta is not None)
+    scale = ["sigma"] if fit.family not in LINKED else misfit_names(fit.family)
     usable, names = is_usable(fit.status), ["n", "edf", *scale] + ["r_squared", "aic"] * (fit.family not in ROBUST)
     if not usable.any():
         return [heading]

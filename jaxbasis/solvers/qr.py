@@ -28,7 +28,11 @@ class QR(Solver):
         def fit(values: Array) -> Array:
             return triangular.backward(factor, (q * (jnp.sqrt(weights) * values)[:, None]).sum(2).T)
 
-        coef = fit(y)
+        level, ones = jnp.zeros_like(y[:, 0]), design.ones(y)
+        if design.constant == "sum":
+            # With some of the splines dropped, the others might make up a large mean only by huge coefficients.
+            level = divide((weights * ones * y).sum(1), design.total_weight(weights))
+        coef = fit(y - level[:, None] * ones) + level[None]
         coef += fit(y - design.matvec(coef))
         done = jnp.ones(len(y), bool)
         return Solution(coef.T, squares_of(design, weights, y, coef), jnp.moveaxis(factor, -1, 0), slack, done, done)

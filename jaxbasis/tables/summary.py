@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.likelihood.families import LINKED, ROBUST
+from jaxbasis.likelihood.families import ROBUST, misfit_names
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
@@ -28,7 +28,7 @@ def _statistics(result: Any) -> list[str]:
     """Those that mean something for the family."""
     if result.family in ROBUST:
         return ["edf", "sigma"]
-    misfit = ["deviance" if result.family in LINKED else "rss"] + ["theta"] * (result.theta is not None)
+    misfit = misfit_names(result.family)
     if isinstance(result, Selection):
         return ["edf", *misfit, "aic"]
     spread = {"gaussian": ["sigma"], "gamma": ["dispersion"]}.get(result.family, [])

@@ -17,7 +17,7 @@ from jaxbasis.api.select import select as select_arrays
 from jaxbasis.bases.basis import Basis
 from jaxbasis.host.call import Call
 from jaxbasis.likelihood.criteria import CRITERIA
-from jaxbasis.likelihood.families import LINKED, ROBUST
+from jaxbasis.likelihood.families import LINKED, ROBUST, misfit_names
 from jaxbasis.xarray.blocks import AT_POINTS, over_cube
 from jaxbasis.xarray.inputs import settled
 
@@ -73,8 +73,7 @@ def select(
 
 def _statistics(family: str) -> list[str]:
     """Those of a fit or a selection that mean something for the family."""
-    misfit = [] if family in ROBUST else ["deviance" if family in LINKED else "rss", "aic"]
-    return ["status", "n", "edf", *misfit] + ["theta"] * (family == "negative_binomial")
+    return ["status", "n", "edf"] + ([] if family in ROBUST else [*misfit_names(family), "aic"])
 
 
 def _check_options(function: Callable[..., Any], bases: Sequence[Basis], options: dict[str, Any]) -> Options:
