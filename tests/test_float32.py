@@ -59,3 +59,18 @@ def test_a_million_rows(put):
     check(candidates[0], *wide, x, lambda _: put(y))
     exact, best = jb.select(candidates, *wide).scores, jb.select(candidates, x, put(y)).best
     assert exact[best] < exact.min() + 1
+
+
+def test_a_curve_of_a_few_dozen_steps_of_float32_is_still_seen():
+    x = np.linspace(0, 1, 100, dtype="f4")
+    y = (1e6 + 2 * np.sin(6 * x) + np.random.default_rng(0).normal(0, 0.6, 100)).astype("f4")
+    candidates = [jb.Polynomial(degree=d) for d in range(1, 7)]
+    exact = jb.select(candidates, x.astype(float), y.astype(float)).scores
+    assert exact[jb.select(candidates, x, y).best] < exact.min() + 1
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_errors_survive_where_their_squares_do_not(unit):
+    x, y = curves(1)
+    exact, narrow = jb.fit(jb.Linear(), x, y), jb.fit(jb.Linear(), x.astype("f4"), (y * unit).astype("f4"))
+    np.testing.assert_allclose(np.array(narrow.interval(5.0), float) / unit, exact.interval(5.0), 1e-5)

@@ -114,6 +114,8 @@ def test_too_few_points():
     by_aic = jb.select(candidates, X[:4], Y[:4], criterion="aic")
     assert np.isfinite(by_aic.scores).tolist() == [True, True, False, False, False] and by_aic.best < 2
     with pytest.warns(jb.FitWarning, match="SATURATED"):
+        jb.fit(candidates[2], X[:4], Y[:4])
+    with pytest.warns(jb.FitWarning, match="SATURATED"):
         by_aicc = jb.select(candidates, X[:4], Y[:4])
     assert by_aicc.best == -1 and np.isnan(by_aicc.predict(1.0)) and not by_aicc.akaike_weights.any()
     with pytest.raises(ValueError, match="No candidate is usable"):
@@ -202,3 +204,10 @@ def test_a_huge_lambda_gives_the_line(lam):
     fit = jb.fit(jb.PSpline(), x, np.exp(x), smoothing=lam)
     close(fit.predict(x), 0.87568 + 1.69242 * x, 1e-5)
     close(fit.edf, 2)
+
+
+def test_nanoseconds_as_integers_keep_their_resolution():
+    x, y = 1_800_000_000_000_000_000 + 1000 * np.arange(100), np.arange(100.0)
+    fit = jb.fit(jb.Linear(), x, y)
+    assert fit.coef[1] == pytest.approx(1e-3, 1e-12)
+    close(fit.predict(x), y)

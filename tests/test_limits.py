@@ -35,6 +35,13 @@ requests = {
     "8,399 columns": lambda: jb.fit(jb.Factor("g") * jb.Factor("h") * jb.Factor("k"), table, x),
     "4,200 columns to 1 × 100,000": lambda: jb.fit(jb.Factor("g") * jb.Factor("h"), table, x),
     "10,000,000,000 × 3": lambda: jb.fit(jb.Linear(), np.ones((10**5, 1, 3)), np.ones((10**5, 3))),
+    "400,000,000 values": lambda: jb.Fourier(harmonics=2000, period=1)(x),
+    "2 columns": lambda: jb.fit(jb.Linear(), x, x, solver=jb.Descent(max_steps=10**9, history=True)),
+    "a long dataset": lambda: jb.fit(jb.Fourier(harmonics=2000, period=1), *[np.arange(2e5)] * 2),
+    "columns for 100,000": lambda: jb.collinearity(jb.Fourier(harmonics=2000, period=1), x),
+    "Linear has": lambda: jb.Linear(range(10**9)),
+    "Factor has": lambda: jb.Factor(levels=range(10**9)),
+    "knots": lambda: jb.tables.fit("y ~ bs(x, knots=range(1000000000))", table),
     "deep": lambda: jb.tables.fit("y ~ " + "(" * 1000 + "x" + ")" * 1000, table),
     "terms deep": lambda: jb.tables.fit("y ~ " + " + ".join(["x"] * 600), table),
     "candidates": lambda: jb.tables.select("y ~ ns(x, df=range(2, 1000000000))", table),
@@ -53,7 +60,7 @@ def test_what_cannot_fit_in_memory_is_refused_with_the_reason():
     done = subprocess.run([sys.executable, "-c", TOO_MUCH], stdout=subprocess.PIPE, check=True, timeout=120)
     messages = json.loads(done.stdout)
     assert (
-        len(messages) == 10 and {reason: text for reason, text in messages.items() if reason not in (text or "")} == {}
+        len(messages) == 17 and {reason: text for reason, text in messages.items() if reason not in (text or "")} == {}
     )
 
 

@@ -20,9 +20,9 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
 
     It is the F test for Gaussian noise, and otherwise the likelihood-ratio test.
 
-    Both must be fitted to the same rows, and `larger` must be able to give every curve that `smaller` can. With
-    penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and up to 1 more
-    for the choice of λ.
+    Both must be fitted to the same rows and weights, and `larger` must be able to give every curve that `smaller` can.
+    With penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and up to 1
+    more for the choice of λ.
     """
     for name, fit in (("smaller", smaller), ("larger", larger)):
         if not isinstance(fit, Fit):
@@ -40,8 +40,10 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
         df = xp.maximum(df + xp.where(_unpenalised(larger) > _unpenalised(smaller), chosen, 0), 1)
     else:
         grows = df > 0
-    same_rows = smaller.n == larger.n
-    _refuse(usable, same_rows, "The two fits use different rows. Leave out of both the rows that either lacks.")
+    same_rows = (smaller.n == larger.n) & ~_weights_differ(smaller, larger)
+    _refuse(
+        usable, same_rows, "The two fits use different rows or weights. Leave out of both the rows that either lacks."
+    )
     _refuse(usable, grows, "larger has no more columns than smaller. Pass the smaller model first.")
     tested = usable & same_rows & grows & (residual_df > 0)
     df, residual_df, n = (xp.where(tested, each, 1) for each in (df, residual_df, larger.n.astype(df.dtype)))
@@ -61,6 +63,18 @@ def _test_df(fit: Fit) -> Any:
     if not fit._model.basis.is_penalised:
         return fit.edf
     return fit.edf + fit._run(Kernel(reference_df), fit._frame, 4 * len(fit.names) ** 2)
+
+
+def _weights_differ(a: Fit, b: Fit) -> Any:
+    """A Gaussian log-likelihood holds the mean of log w, unless the fit is exact."""
+    xp = namespace(a, b)
+
+    def mean_log_weight(fit: Fit) -> Any:
+        known = is_usable(fit.status) & (fit.r_squared < 0.9999) & (fit.rss > 1e-30) & (fit.family == "gaussian")
+        n, rss = xp.maximum(fit.n, 1).astype(fit.rss.dtype), xp.where(known & xp.isfinite(fit.rss), fit.rss, np.nan)
+        return 2 * fit.loglik / n + xp.log(rss) - xp.log(n)
+
+    return abs(mean_log_weight(a) - mean_log_weight(b)) > 1e-4
 
 
 def _unpenalised(fit: Fit) -> Any:

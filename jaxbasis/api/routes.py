@@ -20,6 +20,7 @@ from jaxbasis.engine.shared_smooth import prepare_smooth, smooth_shared, smooth_
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.memory import check_memory
+from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.solver import Solver
 
 # The most numbers that the orthonormal columns of all candidates may take up.
@@ -95,6 +96,8 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
 def _check_memory(call: Call, model: Model, kept: int, solver: Solver) -> None:
     """One dataset's B and a few copies of it, and for every dataset the numbers that are `kept` beside ω."""
     p = model.size
+    if isinstance(solver, Descent) and solver.history:
+        kept += 2 * (solver.max_steps or 0)
     columns = model.bandwidth if solver.closed_form else p
     numbers = 3 * call.n * columns + 6 * p * model.bandwidth + call.count * (2 * p + kept + 10)
     check_memory(f"Fitting {p:,} columns to {call.count:,} × {call.n:,} points", numbers * call.dtype.itemsize)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jaxbasis.api import checks, families
+from jaxbasis.api import checks, groups
 from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_select
 from jaxbasis.bases.basis import Basis
@@ -49,15 +49,15 @@ def select(
     if family != "gaussian" and criterion == "loocv":
         raise ValueError(f"criterion='loocv' is for least squares. For family={family!r} use one of {CRITERIA}.")
     if isinstance(candidates, Basis):
-        count = families.count_stacked(candidates)
+        count = groups.count_stacked(candidates)
         options = read_options([candidates], intercept, smoothing, family)
         (basis,), data, call = options.read([candidates], x, y, weights, offset, stacked=True)
-        found = [families.stacked_family(options.model(basis, len(call.batch), stacked=True), count, data)]
+        found = [groups.stacked_group(options.model(basis, len(call.batch), stacked=True), count, data)]
     else:
         bases = checks.check_candidates(candidates)
         options = read_options(bases, intercept, smoothing, family)
         bases, data, call = options.read(bases, x, y, weights, offset)
-        found = list(families.listed_families(bases, data, options, len(call.batch)))
+        found = list(groups.listed_groups(bases, data, options, len(call.batch)))
     winners = [run_select(call, call.flatten(each.models), each.real, each.data, criterion, solver) for each in found]
     members = tuple(each.members for each in found)
     verdict = Kernel(judge, (criterion, tuple(each.positions for each in members)))

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 
 from jaxbasis.api import checks
+from jaxbasis.api.fold import Fold, finish
+from jaxbasis.api.long_rows import bind_long, dataset, has_rows
 from jaxbasis.api.models import read_options
-from jaxbasis.api.tall import Fold, bind_long, dataset, finish, has_rows
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.model import Model

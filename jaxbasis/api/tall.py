@@ -1,32 +1,15 @@
 """Fitting host datasets that are too long to hold: their rows are folded, part by part, into a triangular factor."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import jax
 import numpy as np
 
-from jaxbasis.bases.basis import bind_to_data
+from jaxbasis.api.fold import Fold, finish
+from jaxbasis.api.long_rows import bind_long, dataset
 from jaxbasis.bases.model import Model
-from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Reported
-from jaxbasis.engine.tall import Totals, block_grams, block_rows, conclude
-from jaxbasis.host.call import Call, widest
-from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.call import Call
 from jaxbasis.host.sizes import LONG
-from jaxbasis.host.sources import Window
 from jaxbasis.solvers.solver import Solver
-
-# Rows are read this many at a time, and summed in blocks that stay in cache.
-_PART, _BLOCK = 2**19, 2**13
-# QR holds about this many numbers at a time.
-_QR_NUMBERS = 2**21
-# Up to this condition number, a sum of Gram matrices keeps 10 digits in float64 and 4 in float32.
-_MOST_CONDITION = {"float64": 1e6, "float32": 1e3}
-# How many rows stand for a dataset, beside its extremes, when working columns are conditioned.
-_SKETCH = 126
 
 
 def is_tall(call: Call, model: Model, solver: Solver) -> bool:
@@ -43,147 +26,3 @@ def fit_tall(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
         fold.add(data, index)
         folds.append(fold)
     return call.narrowed(finish(folds))
-
-
-def dataset(tree: Any, index: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf[slice(index, index + 1) if leaf.shape[0] > 1 else slice(1)], tree)
-
-
-def _parts(data: Data, index: int) -> Iterator[Data]:
-    for start in range(0, data.y.shape[1], _PART):
-        yield dataset(jax.tree.map(lambda source, start=start: Window(source, start, start + _PART), data), index)
-
-
-def bind_long(model: Model, data: Data, index: int) -> Model:
-    """The model bound to one dataset, by way of a few rows that have its range."""
-    sketches = [_sketches(model, part) for part in _parts(data, index)]
-    x = [_sketch(np.concatenate(each, axis=1), True) for each in zip(*sketches, strict=True)]
-    for sketch, follows in zip(x, _follow_rows(model), strict=True):
-        # More of a stream may follow, and working columns for too narrow a range lose less than for too wide a one.
-        if follows and sketch[0, 0] == sketch[0, 1]:
-            sketch[0, 1] += 1e-6 * (abs(sketch[0, 1]) or 1)
-    sources = iter(data.x)
-
-    def place(term: Any) -> Any:
-        own = [next(sources) for _ in term.cols]
-        return term.placed(lambda: [np.asarray(dataset(source, index)[0], float) for source in own])
-
-    return model._replace(
-        basis=widest((), _SKETCH + 2).map(Kernel(bind_to_data), model.basis.map_terms(place), Data(tuple(x)), cost=1)
-    )
-
-
-def _follow_rows(model: Model) -> list[bool]:
-    return [term.follows_rows for term in model.basis.terms for _ in term.cols]
-
-
-def _wanted(part: Data) -> np.ndarray:
-    complete = np.logical_and.reduce([~np.isnan(array) for array in jax.tree.leaves(part)])
-    return complete if part.weights is None else complete & (part.weights != 0)
-
-
-def has_rows(data: Data, index: int) -> bool:
-    return any(_wanted(part).any() for part in _parts(data, index))
-
-
-def _sketches(model: Model, part: Data) -> list[np.ndarray]:
-    follows = _follow_rows(model)
-    wanted = _wanted(part) if any(follows) else True
-    return [_sketch(x, wanted if own else True) for x, own in zip(part.x, follows, strict=True)]
-
-
-def _sketch(x: np.ndarray, used: Any) -> np.ndarray:
-    x = np.where(np.isfinite(x) & used, x, np.nan)
-    some = x[0, np.linspace(0, x.shape[1] - 1, _SKETCH).astype(int)]
-    return np.r_[np.fmin.reduce(x[0]), np.fmax.reduce(x[0]), some][None]
-
-
-class Fold:
-    """One dataset's rows so far, as p + 1 rows with the same Gram matrix of the working columns and y − `level`.
-
-    Adding Gram matrices squares the condition number. That is harmless while the sum so far is well conditioned,
-    since later rows only add to it. Otherwise, as with collinear columns or a nearly exact fit, rows go in by QR.
-    """
-
-    def __init__(self, model: Model, by_gram: bool) -> None:
-        self.model, self.by_gram = model, by_gram
-        self.root: Any = np.zeros((model.size + 1, model.size + 1))
-        self.level = None if model.spans_constant else 0.0
-        self.totals = np.zeros(len(Totals._fields))
-        self.ranges = {position: (np.inf, -np.inf) for position, own in enumerate(_follow_rows(model)) if own}
-
-    def add(self, data: Data, index: int) -> None:
-        for part in _parts(data, index):
-            self._add(part)
-
-    def misfit(self) -> Polynomial | None:
-        """A polynomial, if any, whose working columns were made for a range far from that of x."""
-        polynomials = [term for term in self.model.basis.terms if isinstance(term, Polynomial)]
-        for term, (low, high) in zip(polynomials, self.ranges.values(), strict=False):
-            if high > low and not 1 / 2 < (high - low) / (2 * term.radius[0]) < 2:
-                return term
-        return None
-
-    def _add(self, part: Data) -> None:
-        for position, (low, high) in self.ranges.items():
-            x = _sketch(part.x[position], _wanted(part))[0]
-            self.ranges[position] = np.fmin(low, x[0]), np.fmax(high, x[1])
-        if self.level is None:
-            self.level = _typical_y(part)
-        part = part._replace(y=np.subtract(part.y, self.level or 0.0, dtype=float))
-        count = -(-part.y.shape[1] // _BLOCK)
-        call = widest((count,), _BLOCK if count > 1 else part.y.shape[1])
-        blocks = jax.tree.map(lambda array: _in_blocks(array, count, call.n), part)
-        grams, totals = call.map(Kernel(block_grams), self.model, blocks, cost=self.model.size // 2 + 1)
-        self.totals += [np.sum(each, dtype=float) for each in totals]
-        gram = self.root.T @ self.root + grams.sum(0, dtype=float)
-        if not np.isfinite(gram).all():
-            self.totals[-1] += 1
-        elif self.by_gram and (root := _safe_root(gram, _MOST_CONDITION[call.dtype.name])) is not None:
-            self.root = root
-        else:
-            step = max(_QR_NUMBERS // (call.length * len(gram)), 1)
-            for start in range(0, count, step):
-                some = jax.tree.map(lambda array, start=start: array[start : start + step], blocks)
-                rows = dataclasses.replace(call, batch=(len(some.y),)).map(
-                    Kernel(block_rows), self.model, some, cost=len(gram)
-                )
-                self.root = np.linalg.qr(np.concatenate([self.root.T, *rows], axis=1).T, mode="r")
-
-
-def _typical_y(part: Data) -> float | None:
-    y = part.y[_wanted(part) & np.isfinite(part.y)]
-    return float(np.mean(y, dtype=float)) if len(y) else None
-
-
-def _in_blocks(array: np.ndarray, count: int, length: int) -> np.ndarray:
-    if missing := count * length - array.shape[1]:
-        array = np.concatenate([array[0], np.full(missing, np.nan)])
-    return array.reshape(count, length)
-
-
-def _safe_root(gram: np.ndarray, most_condition: float) -> np.ndarray | None:
-    """The Cholesky factor, unless the columns that are not empty are ill conditioned."""
-    seen = np.ix_(*[np.diag(gram) > 0] * 2)
-    norms = np.sqrt(np.diag(gram[seen]))
-    values = np.linalg.eigvalsh(gram[seen] / np.outer(norms, norms))
-    if len(values) and values[0] * most_condition < values[-1]:
-        return None
-    root = np.zeros_like(gram)
-    root[seen] = np.linalg.cholesky(gram[seen]).T
-    return root
-
-
-def finish(folds: Sequence[Fold]) -> Reported:
-    def join(*leaves: np.ndarray) -> np.ndarray:
-        return (
-            leaves[0]
-            if all(np.array_equal(leaves[0], leaf, equal_nan=True) for leaf in leaves)
-            else np.concatenate(leaves)
-        )
-
-    model = jax.tree.map(join, *(fold.model for fold in folds))
-    n, weight, log_weights, invalid = np.array([fold.totals for fold in folds]).T
-    roots, levels = np.array([fold.root for fold in folds]), np.array([fold.level or 0.0 for fold in folds])
-    totals = Totals(n.astype(int), weight, log_weights, invalid > 0)
-    return widest((len(folds),), 1).map(Kernel(conclude), (model, roots, levels, totals), Data(()), cost=model.size)

@@ -39,6 +39,7 @@ def several_columns(owner: str, cols: Any) -> tuple[Column, ...]:
         return one_column(owner, cols)
     if len(cols) == 0:
         raise ValueError(f"{owner} was given no columns to read; it needs at least one.")
+    check_columns(owner, len(cols))
     return tuple(one_column(owner, col)[0] for col in cols)
 
 

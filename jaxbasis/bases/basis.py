@@ -137,7 +137,7 @@ class Basis(Module):
 
 
 def digests_of(basis: Basis, x: Sequence[Array], used: Array | None = None) -> list[Any]:
-    """In a kernel: what each term needs to know of x to be bound. Candidates of one family can share it."""
+    """In a kernel: what each term needs to know of x to be bound. Candidates of one group can share it."""
     digests = []
     for term, own in share_out(basis.terms, x):
         if term.follows_rows and used is not None:

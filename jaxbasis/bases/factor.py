@@ -1,5 +1,6 @@
 """Indicators of the levels of a categorical variable."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -99,6 +100,7 @@ class Factor(Term):
 def _flat_list(values: Any) -> list[Any]:
     if isinstance(values, str) or not hasattr(values, "__iter__"):
         raise TypeError(f"levels must be a sequence of levels, not {values!r}.")
+    arguments.check_columns("Factor", operator.length_hint(values) - 1)
     return list(np.asarray(values) if isinstance(values, jax.Array) else values)
 
 

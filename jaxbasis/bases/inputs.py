@@ -108,7 +108,9 @@ def prepare_points(
 def evaluate(kernel: Kernel, basis: Any, x: Any) -> Any:
     """Run a kernel that gives a row of values for each point of `x`."""
     data, call, points = prepare_points(basis, x, basis, shapes.common_batch(batch_shapes(basis)), None)
-    return call.map_points(kernel, call.flatten(aligned(basis, len(call.batch))), data, points, cost=basis.size + 1)
+    return call.map_points(
+        kernel, call.flatten(aligned(basis, len(call.batch))), data, points, cost=basis.size + 1, width=basis.size
+    )
 
 
 def batch_shapes(basis: Any) -> list[tuple[str, shapes.Shape]]:

@@ -150,7 +150,7 @@ class Term(Basis):
         """A movable field after a step of any size, where 1 is a large one. By default it is a positive scale."""
         return getattr(self, field) * jnp.exp(step)
 
-    # Candidates of one family are padded to one size and stacked, so that they compile once.
+    # Candidates of one group are padded to one size and stacked, so that they compile once.
 
     @property
     def capacity(self) -> int:

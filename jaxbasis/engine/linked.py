@@ -6,14 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import divide, root
+from jaxbasis.core.arrays import divide
 from jaxbasis.core.pytree import datasets, spread
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.engine.estimate import Estimate, blank_unanswered, penalty_of, standing
 from jaxbasis.engine.least_squares import least_squares
 from jaxbasis.engine.sample import Sample
-from jaxbasis.likelihood.criteria import Statistics, statistics_of
+from jaxbasis.likelihood.criteria import Statistics, error_scale, statistics_of
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.likelihood.family import Family
 from jaxbasis.likelihood.gaussian import rounding_squares
@@ -196,11 +196,9 @@ def _statistics(
     found = statistics_of(
         n, rank, edf, status, saturated - loss, int(family.has_theta or family.has_dispersion), deviance, null, floor
     )
-    answered = has_answer(status)
-    rss, deviance, dispersion, sigma, theta = (
-        jnp.where(answered, each, jnp.nan)
-        for each in ((weights * (y - mean) ** 2).sum(1), deviance, dispersion, root(dispersion), shape[:, 0])
+    rss, deviance, theta = (
+        jnp.where(has_answer(status), each, jnp.nan)
+        for each in ((weights * (y - mean) ** 2).sum(1), deviance, shape[:, 0])
     )
-    return found._replace(
-        rss=rss, deviance=deviance, dispersion=dispersion, sigma=sigma, theta=theta if family.has_theta else None
-    )
+    found = found._replace(rss=rss, deviance=deviance, theta=theta if family.has_theta else None)
+    return found._replace(error_scale=error_scale(dispersion, status)) if family.has_dispersion else found

@@ -11,7 +11,7 @@ from jaxbasis.designs.design import Design
 from jaxbasis.engine.estimate import Estimate, blank_unanswered, penalty_of, standing
 from jaxbasis.engine.least_squares import least_squares
 from jaxbasis.engine.sample import Sample
-from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.criteria import CRITERIA, Statistics, error_scale
 from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.likelihood.gaussian import rounding_squares
 from jaxbasis.likelihood.robust import mad_scale
@@ -66,10 +66,8 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
     mean = slope.sum(1) / count
     correction = 1 + edf / count * (divide((slope**2).sum(1) / count, mean**2) - 1)
     dispersion = divide(correction**2 * (psi**2).sum(1) * scale**2, (count - edf) * mean**2)
-    rss, dispersion, scale = (
-        jnp.where(has_answer(status), a, jnp.nan) for a in ((z**2).sum(1) * scale**2, dispersion, scale)
-    )
-    none = jnp.full_like(rss, jnp.nan)
-    found = Statistics(n, rank, edf, status, rss, *[none] * 7, dispersion=dispersion, sigma=scale)
+    rss, scale = (jnp.where(has_answer(status), each, jnp.nan) for each in ((z**2).sum(1) * scale**2, scale))
+    none = dict.fromkeys(["r_squared", "loglik", "deviance", *CRITERIA], jnp.full_like(rss, jnp.nan))
+    found = Statistics(n, rank, edf, status, rss, error_scale=error_scale(dispersion, status), sigma=scale, **none)
     settled = invalid | (start.settled & check.settled)
     return Estimate(frame, blank_unanswered(coef, found), found, check.progress), settled

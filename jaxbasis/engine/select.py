@@ -1,4 +1,4 @@
-"""Scoring the stacked candidates of one family against each dataset, and keeping each dataset's best."""
+"""Scoring the stacked candidates of one group against each dataset, and keeping each dataset's best."""
 
 from typing import Any, NamedTuple
 

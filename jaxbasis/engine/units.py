@@ -54,6 +54,5 @@ def restore_statistics(found: Statistics, unit: Array | None) -> Statistics:
         return found
     changed: dict[str, Any] = {name: restore_criterion(name, getattr(found, name), found.n, unit) for name in CRITERIA}
     loglik = restore_criterion("loglik", -2 * found.loglik, found.n, unit) / -2
-    if found.sigma is not None and found.dispersion is not None:
-        changed |= {"sigma": found.sigma * unit, "dispersion": found.dispersion * unit * unit}
+    changed |= {"error_scale": found.error_scale * unit, "sigma": None if found.sigma is None else found.sigma * unit}
     return found._replace(rss=found.rss * unit * unit, loglik=loglik, **changed)

@@ -1,4 +1,4 @@
-"""The best of several families' winners. It works on NumPy and JAX arrays alike."""
+"""The best of several groups' winners. It works on NumPy and JAX arrays alike."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from jaxbasis.likelihood.criteria import CRITERIA, Statistics
 from jaxbasis.likelihood.status import Status, is_usable
 
 _BLANKS = (
-    dict.fromkeys(["edf", "rss", "r_squared", "deviance", "theta"], np.nan)
+    dict.fromkeys(["edf", "rss", "r_squared", "error_scale", "deviance", "theta"], np.nan)
     | {"loglik": -np.inf}
     | dict.fromkeys(CRITERIA, np.inf)
 )
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 
 
 def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, members: Sequence[Sequence[int]]) -> Verdict:
-    """`members` gives the positions of each family's candidates among all."""
+    """`members` gives the positions of each group's candidates among all."""
     xp = namespace(winners)
     scores = winners[0].scores
     if len(winners) > 1:

@@ -83,9 +83,11 @@ class Call:
         shared = (1,) * len(self.batch)
         return jax.tree.map(lambda a: a.reshape((shared if a.shape[0] == 1 else self.batch) + a.shape[1:]), tree)
 
-    def map_points(self, kernel: Kernel, parameters: Any, data: Data, points: Shape, *, cost: int) -> Any:
-        """Run a kernel that treats each point alone, and give its values the shape of the batch and the points."""
-        check_memory(f"{self.count:,} × {self.n:,} values", self.count * self.n * self.dtype.itemsize)
+    def map_points(
+        self, kernel: Kernel, parameters: Any, data: Data, points: Shape, *, cost: int, width: int = 1
+    ) -> Any:
+        """Run a kernel that gives `width` values for each point alone, and shape those as the batch and the points."""
+        check_memory(f"{self.count:,} × {self.n * width:,} values", self.count * self.n * width * self.dtype.itemsize)
         if self.traced or self.n <= LONG:
             values = self.map(kernel, parameters, data, cost=cost)
         else:
@@ -100,6 +102,7 @@ class Call:
 
     def map(self, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
         """Run a kernel that holds about `cost` numbers per observation over every dataset."""
+        check_memory(f"The columns for {self.n:,} points", self.length * cost * self.dtype.itemsize)
         if self.traced:
             return map_traced(kernel, parameters, data, self.length * cost * self.dtype.itemsize)
         return map_chunks(kernel, parameters, data, self.dtype, self.length, cost)

@@ -3,6 +3,8 @@
 import os
 import sys
 
+import jax
+
 from jaxbasis.host.precision import default_device
 
 # Anything smaller is let through without a look.
@@ -11,7 +13,7 @@ _SMALL = 2**28
 
 def check_memory(what: str, needed: float) -> None:
     """`what` needs about so many bytes. An accelerator has its own memory, and its own error."""
-    if needed > _SMALL and default_device().platform == "cpu" and needed > (most := _most()):
+    if needed > _SMALL and default_device().platform == "cpu" and needed > (most := _most() * jax.process_count()):
         raise ValueError(
             f"{what} would need about {needed / 1e9:,.1f} GB, and this process may have {most / 1e9:,.1f}."
         )

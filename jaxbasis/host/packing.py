@@ -49,4 +49,5 @@ def _places(leaves: tuple[tuple[tuple[int, ...], str], ...]) -> list[tuple[int, 
 
 
 def to_host(packed: Packed) -> Any:
-    return unpack(packed, [np.array(array) for array in packed.arrays])
+    # Read without waiting, an array whose kernel ran out of memory aborts the process. Waiting raises.
+    return unpack(packed, [np.array(array.block_until_ready()) for array in packed.arrays])

@@ -57,6 +57,13 @@ def origin_of(x: Any, dtype: np.dtype) -> Any:
     return np.array(np.nanmin(low) if together else np.where(far, low, 0)).astype(np.float32).astype(float)
 
 
+def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """In float64, without first rounding 64-bit integers, such as times in nanoseconds."""
+    if a.dtype == np.int64 and abs(b).max(initial=0) < 2.0**62 and not (b % 1).any():
+        return (a - b.astype(np.int64)).astype(float)
+    return np.subtract(a, b, dtype=float)
+
+
 def shifted(x: Any, origin: Any) -> Any:
     """`x - origin`, for an origin per dataset, without first rounding an exact `x` to float32."""
     origin = origin[..., None]
@@ -67,7 +74,7 @@ def shifted(x: Any, origin: Any) -> Any:
         whole = origin.astype(np.int32 if x.dtype.itemsize < 4 else x.dtype)
         return jnp.where(x >= whole, (x - whole).astype(float), -(whole - x).astype(float)) - (origin - whole)
     if not is_traced(origin):
-        return x - np.asarray(origin, float)
+        return difference(x, np.asarray(origin, float))
     head = x.astype(origin.dtype)
     tail = np.subtract(x, head, where=np.isfinite(x), out=np.zeros(x.shape)).astype(origin.dtype)
     # The barrier stops XLA from adding the two constants first.

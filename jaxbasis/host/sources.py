@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbasis.host.precision import difference
 from jaxbasis.host.shapes import Shape
 from jaxbasis.host.values import is_sparse
 
@@ -35,7 +36,7 @@ class Shifted:
 
     def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
         a, b = (each[chunk if each.shape[0] > 1 else slice(None)] for each in (self.source, self.origin))
-        return np.subtract(a, b, dtype=float)
+        return difference(a, b)
 
 
 class Window:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbasis.likelihood.status import has_answer, is_usable
+from jaxbasis.core.arrays import root
+from jaxbasis.likelihood.status import Status, has_answer, is_usable
 
 CRITERIA = ("aic", "aicc", "bic", "gcv")
 
 
 class Statistics(NamedTuple):
-    """One number each per dataset. For Gaussian noise the last four follow from the others, and are None."""
+    """One number each per dataset. The last three are None for a family that has no such thing of its own."""
 
     n: Array
     rank: Array
@@ -24,11 +25,16 @@ class Statistics(NamedTuple):
     aicc: Array
     bic: Array
     gcv: Array
+    error_scale: Array
+    """The root of what multiplies (BᵀWB + S)⁻¹ to give the covariance. Its square may be out of float32's range."""
     deviance: Array | None = None
-    dispersion: Array | None = None
-    """What multiplies (BᵀWB + S)⁻¹ to give the covariance."""
     sigma: Array | None = None
     theta: Array | None = None
+
+
+def error_scale(dispersion: Array, status: Array) -> Array:
+    """For a dispersion that is estimated from the residuals."""
+    return jnp.where(has_answer(status) & (status != int(Status.SATURATED)), root(dispersion), jnp.nan)
 
 
 def statistics_of(
@@ -52,6 +58,7 @@ def statistics_of(
         rank=rank,
         edf=edf,
         status=status,
+        error_scale=jnp.where(answered, jnp.ones_like(deviance), jnp.nan),
         rss=jnp.where(answered, deviance, jnp.nan),
         r_squared=jnp.where(varies, 1 - deviance / jnp.where(varies, null, 1), jnp.nan),
         loglik=jnp.where(usable, loglik, -jnp.inf),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbasis.core.arrays import eps
-from jaxbasis.likelihood.criteria import Statistics, statistics_of
+from jaxbasis.core.arrays import divide, eps
+from jaxbasis.likelihood.criteria import Statistics, error_scale, statistics_of
 from jaxbasis.likelihood.status import is_usable
 
 # Residuals within this many eps of y are rounding error. Counting all such fits as equally exact lets the smallest win.
@@ -29,7 +29,10 @@ def rounding_squares(total: Array) -> Array:
 
 def statistics(squares: Squares, n: Array, log_weights: Array, rank: Array, edf: Array, status: Array) -> Statistics:
     """With σ² = rss / n, the maximum of Σ log N(yᵢ; ŷᵢ, σ² / wᵢ). σ² counts as a parameter."""
-    floor, count = rounding_squares(squares.total), jnp.maximum(n, 1).astype(squares.rss.dtype)
+    # A mean is fitted to an eps or two, so less of it is allowed for: in float32, 16 eps of it can hide a whole curve.
+    floor = rounding_squares(squares.null + squares.total / 16)
+    count = jnp.maximum(n, 1).astype(squares.rss.dtype)
     rss = jnp.where(is_usable(status), jnp.where(squares.rss > floor, squares.rss, floor), 1)
     loglik = (log_weights - count * (jnp.log(rss) - jnp.log(count) + (1 + math.log(2 * math.pi)))) / 2
-    return statistics_of(n, rank, edf, status, loglik, 1, squares.rss, squares.null, floor)
+    found = statistics_of(n, rank, edf, status, loglik, 1, squares.rss, squares.null, floor)
+    return found._replace(error_scale=error_scale(divide(squares.rss, count - edf), status))

@@ -10,7 +10,6 @@ from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.engine.estimate import Estimate
 from jaxbasis.host.values import Column
 from jaxbasis.likelihood.families import LINKED
-from jaxbasis.likelihood.status import Status
 from jaxbasis.likelihood.tails import t_critical
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.prediction import Request, curve_at, read_request, times_each, unit_errors_at
@@ -36,18 +35,11 @@ class Curves(Batched):
     @property
     def dispersion(self) -> Float[Any, "*batch"]:
         """What scales the covariance: σ² for Gaussian noise, Pearson's estimate for gamma, 1 for counts and shares."""
-        xp, own = namespace(self), self._statistics.dispersion
-        saturated = self.status == int(Status.SATURATED)
-        if own is None:
-            own = self.rss / xp.where(self.residual_df > 0, self.residual_df, 1)
-        known = self.family in LINKED and not LINKED[self.family].has_dispersion
-        return self._each(own if known else xp.where(saturated, np.nan, own))
+        return self._error_scale**2
 
     @property
     def _error_scale(self) -> Any:
-        xp, variance = namespace(self), self.dispersion
-        # The root has no finite slope at 0 or NaN.
-        return xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), variance)
+        return self._each(self._statistics.error_scale)
 
     @property
     def _error_df(self) -> Any:

@@ -23,7 +23,7 @@ from jaxbasis.results.prediction import curve_at, read_request, where_each
 
 
 class Members(NamedTuple):
-    """The candidates of one family."""
+    """The candidates of one group."""
 
     positions: Sequence[int]
     """Among all candidates."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbasis.bases.arguments import check_columns
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.bspline import BSpline
 from jaxbasis.bases.factor import Factor
@@ -144,6 +145,8 @@ def _is_swept(name: str, key: str, value: Any) -> bool:
 
 
 def _places(value: Any) -> Any:
+    if isinstance(value, range):
+        check_columns("A term with so many knots", len(value[: 2**62]))
     if isinstance(value, list | range | str) and (array := np.array(value)).dtype.kind == "U":
         return array.astype("datetime64[us]")
     return value

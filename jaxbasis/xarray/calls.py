@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from jaxbasis.api import checks
-from jaxbasis.api.families import count_stacked
 from jaxbasis.api.fit import fit as fit_arrays
+from jaxbasis.api.groups import count_stacked
 from jaxbasis.api.models import Options, read_options
 from jaxbasis.api.select import SELECTION_CRITERIA
 from jaxbasis.api.select import select as select_arrays

@@ -84,6 +84,8 @@ def test_compare_is_the_f_test():
     assert traced.p_value == pytest.approx(test.p_value, 1e-3, 0)
     with pytest.raises(ValueError, match="smaller model first"):
         jb.compare(large, small)
+    with pytest.raises(ValueError, match="or weights"):
+        jb.compare(jb.fit(jb.Linear("b"), TABLE, Y), large)
     with pytest.raises(ValueError, match="different rows"):
         jb.compare(jb.fit(jb.Linear("b"), TABLE, np.r_[np.nan, Y[1:]]), large)
 

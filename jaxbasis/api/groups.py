@@ -1,4 +1,4 @@
-"""Sorting candidates into families that differ only in size and values, so that each family compiles once."""
+"""Sorting candidates into groups that differ only in size and values, so that each group compiles once."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from jaxbasis.host.shapes import common_batch
 from jaxbasis.results.selection import Members
 
 
-class Family(NamedTuple):
+class Group(NamedTuple):
     models: Model
     """Its arrays have an axis of candidates after those of the batch."""
     real: np.ndarray
@@ -32,19 +32,19 @@ def count_stacked(basis: Basis) -> int:
     return lengths[0]
 
 
-def stacked_family(models: Model, count: int, data: Data) -> Family:
-    return Family(models, np.ones((count, models.size), bool), Members(range(count), None), data)
+def stacked_group(models: Model, count: int, data: Data) -> Group:
+    return Group(models, np.ones((count, models.size), bool), Members(range(count), None), data)
 
 
-def listed_families(bases: Sequence[Basis], data: Data, options: Options, batch_axes: int) -> Iterator[Family]:
+def listed_groups(bases: Sequence[Basis], data: Data, options: Options, batch_axes: int) -> Iterator[Group]:
     starts = np.cumsum([0, *(basis.arity for basis in bases)])
-    families: dict[Any, list[int]] = {}
+    groups: dict[Any, list[int]] = {}
     for position, basis in enumerate(bases):
         leaves, structure = jax.tree.flatten(_resized(basis, [0] * len(basis.terms), batch_axes))
-        families.setdefault(
-            (structure, len(basis.penalised), *(leaf.shape[batch_axes:] for leaf in leaves)), []
-        ).append(position)
-    for positions in families.values():
+        groups.setdefault((structure, len(basis.penalised), *(leaf.shape[batch_axes:] for leaf in leaves)), []).append(
+            position
+        )
+    for positions in groups.values():
         own = [bases[position] for position in positions]
         capacities = tuple(tuple(term.capacity for term in basis.terms) for basis in own)
         padded = [_resized(basis, np.max(capacities, axis=0).tolist(), batch_axes) for basis in own]
@@ -54,7 +54,7 @@ def listed_families(bases: Sequence[Basis], data: Data, options: Options, batch_
             row[models._replace(basis=basis).positions_in(models)] = True
         x = data.x[starts[positions[0]] : starts[positions[0] + 1]]
         rivals = {id(variable): variable for variable in data.x if not any(variable is mine for mine in x)}
-        yield Family(models, real, Members(tuple(positions), capacities), data._replace(x=(*x, *rivals.values())))
+        yield Group(models, real, Members(tuple(positions), capacities), data._replace(x=(*x, *rivals.values())))
 
 
 def _resized(basis: Basis, capacities: Sequence[int], batch_axes: int) -> Basis:
