@@ -55,7 +55,7 @@ def breaks(size):
 
 
 def cost_per_set():
-    print("| n | With the table built | Each further set |\n|---|---|---|")
+    print("| n | Building the table included | Each further set |\n|---|---|---|")
     for n in (2_000, 20_000, 200_000, 2_000_000):
         sets, x, y = knot_sets(110_000, n)
         calls = [

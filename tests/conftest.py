@@ -42,7 +42,7 @@ def x64():
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _release_compiled_code():
     """Each compiled function holds memory maps, of which a process may have only so many."""
     yield
