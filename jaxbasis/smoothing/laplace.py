@@ -29,8 +29,8 @@ from jaxbasis.solvers.elimination import solve_definite
 from jaxbasis.solvers.irls import Observed, Working
 from jaxbasis.solvers.solve import solve
 
-# Each look runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-5 in log λ.
-_LAST_GAIN = 1e-6
+# Each look runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-6 in log λ.
+_LAST_GAIN = 1e-8
 # Where IRLS has failed three times, λ is on its way to separating the data.
 _FAILURE_COST = 34
 
