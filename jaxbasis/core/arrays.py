@@ -19,8 +19,7 @@ matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 def times_rows(values: Array, matrix: Array) -> Array:
     """`matrix @ values.T`, for many rows of `values`. XLA repacks a product's right side, so they go on the left."""
-    # The barriers keep both transposes out of the product, which with either in it takes several times as long.
-    return lax.optimization_barrier(matmul(values, lax.optimization_barrier(matrix.T))).T
+    return lax.optimization_barrier(matmul(values, matrix.T)).T
 
 
 def inner_products(a: Array, b: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbasis.core.arrays import matmul, times_rows
 from jaxbasis.designs.dense import Dense
@@ -14,7 +14,9 @@ class Shared(Dense):
         """Every dataset's Gram matrix from one product: of the weights with the products of pairs of columns."""
         inside = np.add.outer(np.arange(self.size), np.arange(self.bandwidth)) < self.size
         row, diagonal = np.nonzero(inside)
-        entries = times_rows(weights, self.columns[0, row] * self.columns[0, row + diagonal])
+        # The barrier keeps the transpose out of the product, which on a small block it would make several times slower.
+        products = lax.optimization_barrier((self.columns[0, row] * self.columns[0, row + diagonal]).T)
+        entries = times_rows(weights, products.T)
         return jnp.where(inside[:, :, None], entries[np.cumsum(inside).reshape(inside.shape) - 1], 0)
 
     def quadratic(self, matrix: Array) -> Array:

@@ -55,7 +55,7 @@ def map_chunks(
 
         def run(buffers: list[Any], start: int) -> Any:
             chunk = slice(start, start + size) if only is None else only[start : start + size]
-            return jax.block_until_ready(jitted(kernel, *stage.fill(buffers, chunk)))
+            return jitted(kernel, *stage.fill(buffers, chunk))
 
         buffers = stage.buffers()
         first, structure = jax.tree.flatten(run(buffers, 0))
@@ -78,7 +78,7 @@ def map_chunks(
                 with _settings(dtype, device):
                     own = stage.buffers()
                     while not stop.is_set() and (start := next(starts)) < count:
-                        # Running waits for the kernel, after which its buffers may be filled again.
+                        # Storing waits for the kernel, after which its buffers may be filled again.
                         advance(store(jax.tree.leaves(run(own, start)), start))
 
             with progress_bar(count, size) as advance:
