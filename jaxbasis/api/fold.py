@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbasis.api.long_rows import PART, follow_rows, parts_of, sketch_of, wanted_rows
+from jaxbasis.api.long_rows import PART, parts_of
 from jaxbasis.bases.model import Model
-from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Reported
+from jaxbasis.engine.sample import wanted_rows
 from jaxbasis.engine.tall import Totals, block_grams, block_rows, conclude
+from jaxbasis.engine.units import Units, size_near
 from jaxbasis.host.call import widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.memory import check_memory
@@ -26,7 +27,7 @@ _MOST_CONDITION = {"float64": 1e6, "float32": 1e3}
 
 
 class Fold:
-    """One dataset's rows so far, as p + 1 rows with the same Gram matrix of the working columns and y − `level`.
+    """One dataset's rows so far, as p + 1 rows with the same Gram matrix of the working columns and y in its units.
 
     Adding Gram matrices squares the condition number. That is harmless while the sum so far is well conditioned,
     since later rows only add to it. Otherwise, as with collinear columns or a nearly exact fit, rows go in by QR.
@@ -37,36 +38,27 @@ class Fold:
         self.model, self.by_gram = model, by_gram
         self.root: Any = np.zeros((model.size + 1, model.size + 1))
         self.level = None if model.spans_constant else 0.0
-        self.totals = np.zeros(len(Totals._fields))
-        self.ranges = {position: (np.inf, -np.inf) for position, own in enumerate(follow_rows(model)) if own}
+        self.size = None
+        self.totals = Totals._make(np.zeros(len(Totals._fields)))
 
     def add(self, data: Data, index: int) -> None:
         for part in parts_of(data, index):
             self._add(part)
 
-    def misfit(self) -> Polynomial | None:
-        """A polynomial, if any, whose working columns were made for a range far from that of x."""
-        polynomials = [term for term in self.model.basis.terms if isinstance(term, Polynomial)]
-        for term, (low, high) in zip(polynomials, self.ranges.values(), strict=False):
-            if high > low and not 1 / 2 < (high - low) / (2 * term.radius[0]) < 2:
-                return term
-        return None
-
     def _add(self, part: Data) -> None:
-        for position, (low, high) in self.ranges.items():
-            x = sketch_of(part.x[position], wanted_rows(part))[0]
-            self.ranges[position] = np.fmin(low, x[0]), np.fmax(high, x[1])
-        if self.level is None:
-            self.level = _typical_y(part)
-        part = part._replace(y=np.subtract(part.y, self.level or 0.0, dtype=float))
+        if self.size is None:
+            self._find_units(part)
+        y = np.subtract(part.y, self.level or 0.0, dtype=float)
+        with np.errstate(over="ignore"):
+            part = part._replace(y=y if self.size in (None, 1) else y / self.size)
         count = -(-part.y.shape[1] // _BLOCK)
         call = widest((count,), _BLOCK if count > 1 else part.y.shape[1])
         blocks = jax.tree.map(lambda array: _in_blocks(array, count, call.n), part)
         grams, totals = call.map(Kernel(block_grams), self.model, blocks, cost=self.model.size // 2 + 1)
-        self.totals += [np.sum(each, dtype=float) for each in totals]
+        self.totals = jax.tree.map(lambda old, new: old + np.sum(new, dtype=float), self.totals, totals)
         gram = self.root.T @ self.root + grams.sum(0, dtype=float)
         if not np.isfinite(gram).all():
-            self.totals[Totals._fields.index("invalid")] += 1
+            self.totals = self.totals._replace(invalid=self.totals.invalid + 1)
         elif self.by_gram and (root := _safe_root(gram, _MOST_CONDITION[call.dtype.name])) is not None:
             self.root = root
         else:
@@ -78,10 +70,14 @@ class Fold:
                 )
                 self.root = np.linalg.qr(np.concatenate([self.root.T, *rows], axis=1).T, mode="r")
 
-
-def _typical_y(part: Data) -> float | None:
-    y = part.y[wanted_rows(part) & np.isfinite(part.y)]
-    return float(np.mean(y, dtype=float)) if len(y) else None
+    def _find_units(self, part: Data) -> None:
+        """The level is that of the first rows, and the size that of the first in which y is not all 0."""
+        used = wanted_rows(part) & np.isfinite(part.y)
+        y = part.y[used].astype(widest((), 1).dtype, copy=False)
+        if largest := abs(y if part.weights is None else y * np.sqrt(abs(part.weights[used]))).max(initial=0):
+            self.size = float(size_near(largest.astype(y.dtype)))
+        if self.level is None and len(y):
+            self.level = float(np.mean(y, dtype=float))
 
 
 def _in_blocks(array: np.ndarray, count: int, length: int) -> np.ndarray:
@@ -112,6 +108,7 @@ def finish(folds: Sequence[Fold]) -> Reported:
 
     model = jax.tree.map(join, *(fold.model for fold in folds))
     n, weight, log_weights, invalid = np.array([fold.totals for fold in folds]).T
-    roots, levels = np.array([fold.root for fold in folds]), np.array([fold.level or 0.0 for fold in folds])
+    roots = np.array([fold.root for fold in folds])
+    units = Units(*np.array([(fold.size or 1.0, fold.level or 0.0) for fold in folds]).T)
     totals = Totals(n.astype(int), weight, log_weights, invalid > 0)
-    return widest((len(folds),), 1).map(Kernel(conclude), (model, roots, levels, totals), Data(()), cost=model.size)
+    return widest((len(folds),), 1).map(Kernel(conclude), (model, roots, units, totals), Data(()), cost=model.size)

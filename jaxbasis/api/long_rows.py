@@ -9,6 +9,7 @@ import numpy as np
 from jaxbasis.bases.basis import bind_to_data
 from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data
+from jaxbasis.engine.sample import wanted_rows
 from jaxbasis.host.call import widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.sources import Window
@@ -49,11 +50,6 @@ def bind_long(model: Model, data: Data, index: int) -> Model:
 
 def follow_rows(model: Model) -> list[bool]:
     return [term.follows_rows for term in model.basis.terms for _ in term.cols]
-
-
-def wanted_rows(part: Data) -> np.ndarray:
-    complete = np.logical_and.reduce([~np.isnan(array) for array in jax.tree.leaves(part)])
-    return complete if part.weights is None else complete & (part.weights != 0)
 
 
 def has_rows(data: Data, index: int) -> bool:

@@ -20,7 +20,6 @@ from jaxbasis.engine.shared_smooth import prepare_smooth, smooth_shared, smooth_
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.memory import check_memory
-from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.solver import Solver
 
 # The most numbers that the orthonormal columns of all candidates may take up.
@@ -34,27 +33,29 @@ _SMALL_SELECTION = 2**16
 
 
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
-    cost, room = cost_of(model, data.x) if solver.closed_form else 2 * model.size, _room_to_smooth(call, model)
-    shares = _can_share(call, model, data, solver, 1)
-    if not shares and is_tall(call, model, solver):
+    room, short_cuts = _room_to_smooth(call, model), _has_short_cuts(model, solver)
+    cost = room + (cost_of(model, data.x) if solver.closed_form else 2 * model.size)
+    shares = short_cuts and _can_share(call, model, data, 1)
+    if short_cuts and not shares and is_tall(call, model):
         return fit_tall(call, model, data, solver)
     _check_memory(call, model, 0 if shares else model.size * model.bandwidth, solver)
-    if shares and model.basis.is_penalised:
+    first, careful = (Kernel(fit_each, (solver, fallback)) for fallback in (_at_once(call, solver), True))
+    if not shares:
+        found = call.map(first, model, data, cost=cost)
+    elif model.basis.is_penalised:
         shared = call.map(Kernel(prepare_smooth), model._replace(smoothing=None), data._replace(y=None), cost=1)
         if call.traced:
-            return call.map(Kernel(smooth_shared_or_each, (solver,)), (shared, model), data, cost=cost + room)
+            return call.map(Kernel(smooth_shared_or_each, (solver,)), (shared, model), data, cost=cost)
         found = call.map(Kernel(smooth_shared), (shared, model.smoothing), data._replace(x=()), cost=1)
-        found = call.redo(found, Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost + room)
-    elif shares:
+    else:
         shared = call.map(Kernel(projection.prepare_fit), model, data._replace(y=None), cost=1)
         if call.traced:
             return call.map(Kernel(projection.fit_shared_or_each, (solver,)), shared, data, cost=cost)[0]
         model = shared.projector.frame.model
         found = call.map(Kernel(projection.fit_shared), shared, data._replace(x=()), cost=1)
-        found = call.redo(found, Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost)
-    else:
-        found = call.map(Kernel(fit_each, (solver, _at_once(call, solver))), model, data, cost=cost + room)
-    return call.redo(found, Kernel(fit_each, (solver, True)), model, data, cost=2 * model.size + room)[0]
+    if shares:
+        found = call.redo(found, first, model, data, cost=cost)
+    return call.redo(found, careful, model, data, cost=2 * model.size + room)[0]
 
 
 def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterion: str, solver: Solver) -> Winners:
@@ -67,11 +68,12 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
     at_once = _at_once(call, solver) or call.count * call.length <= _SMALL_SELECTION
     first, careful = (Kernel(select_each, (count, criterion, solver, fallback)) for fallback in (at_once, True))
 
-    shares = _can_share(call, models, data, solver, count)
-    _check_memory(call, models, count + (0 if shares else models.size * models.bandwidth), solver)
+    short_cuts = _has_short_cuts(models, solver)
+    shares = short_cuts and _can_share(call, models, data, count)
     if shares and models.basis.is_penalised and count == 1 and criterion != "loocv":
         only = jax.tree.map(lambda leaf: leaf[:][:, 0], models)
         return sole_winner(run_fit(call, only, data, solver).estimate, criterion)
+    _check_memory(call, models, count + (0 if shares else models.size * models.bandwidth), solver)
     if shares and not models.basis.is_penalised:
         slots = np.where(real, np.cumsum(real).reshape(real.shape) - 1, real.sum())
         layout = [index.astype(np.int32)[None] for index in (np.flatnonzero(real), slots)]
@@ -86,7 +88,7 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
         if settled.all():
             return winners
         found = call.redo((winners.with_own_frames(), settled), first, models, data, cost=cost)
-    elif _is_tabled(call, models, count, criterion, solver):
+    elif short_cuts and _is_tabled(call, models, count, criterion, solver):
         return _select_tabled(call, models, data, count, criterion, solver)
     else:
         found = call.map(first, models, data, cost=cost)
@@ -96,18 +98,14 @@ def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterio
 def _check_memory(call: Call, model: Model, kept: int, solver: Solver) -> None:
     """One dataset's B and a few copies of it, and for every dataset the numbers that are `kept` beside ω."""
     p = model.size
-    if isinstance(solver, Descent) and solver.history:
-        kept += 2 * (solver.max_steps or 0)
     columns = model.bandwidth if solver.closed_form else p
-    numbers = 3 * call.n * columns + 6 * p * model.bandwidth + call.count * (2 * p + kept + 10)
+    numbers = 3 * call.n * columns + 6 * p * model.bandwidth + call.count * (2 * (p + solver.recorded) + kept + 10)
     check_memory(f"Fitting {p:,} columns to {call.count:,} × {call.n:,} points", numbers * call.dtype.itemsize)
 
 
 def _is_tabled(call: Call, models: Model, count: int, criterion: str, solver: Solver) -> bool:
     enough = count >= _MANY_KNOT_SETS and call.n >= _TABLE_PAYS
-    return (
-        enough and models.spline is not None and solver.hasty and models.family == "gaussian" and criterion != "loocv"
-    )
+    return enough and models.spline is not None and solver.hasty and criterion != "loocv"
 
 
 def _select_tabled(call: Call, models: Model, data: Data, count: int, criterion: str, solver: Solver) -> Winners:
@@ -131,13 +129,13 @@ def _at_once(call: Call, solver: Solver) -> bool:
     return call.traced or not solver.hasty
 
 
-def _can_share(call: Call, model: Model, data: Data, solver: Solver, candidates: int) -> bool:
-    if (
-        model.family != "gaussian"
-        or not solver.closed_form
-        or data.y.shape[0] < MANY_DATASETS
-        or datasets((model.basis, data.x, data.weights)) > 1
-    ):
+def _has_short_cuts(model: Model, solver: Solver) -> bool:
+    """A shared factor, the knot table and folding are all closed forms of plain least squares."""
+    return model.family == "gaussian" and solver.closed_form
+
+
+def _can_share(call: Call, model: Model, data: Data, candidates: int) -> bool:
+    if data.y.shape[0] < MANY_DATASETS or datasets((model.basis, data.x, data.weights)) > 1:
         return False
     if candidates * model.size * call.length > _MOST_SHARED or len(model.basis.penalised) > 1:
         return False

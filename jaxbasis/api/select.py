@@ -11,7 +11,7 @@ from jaxbasis.core.pytree import Data
 from jaxbasis.engine.verdict import judge
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.likelihood.criteria import CRITERIA
-from jaxbasis.likelihood.families import FAMILIES, ROBUST
+from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
@@ -43,20 +43,19 @@ def select(
     """
     checks.check_choice("criterion", criterion, SELECTION_CRITERIA)
     checks.check_options(y, solver)
-    checks.check_choice("family", family, FAMILIES)
-    if family in ROBUST:
+    stacked = isinstance(candidates, Basis)
+    bases, count = (
+        ([candidates], groups.count_stacked(candidates)) if stacked else (checks.check_candidates(candidates), 0)
+    )
+    if family in tuple(ROBUST):
         raise ValueError(f"family={family!r} has no likelihood, so no criterion can choose among its fits. Call fit.")
+    options = read_options(bases, intercept, smoothing, family)
     if family != "gaussian" and criterion == "loocv":
         raise ValueError(f"criterion='loocv' is for least squares. For family={family!r} use one of {CRITERIA}.")
-    if isinstance(candidates, Basis):
-        count = groups.count_stacked(candidates)
-        options = read_options([candidates], intercept, smoothing, family)
-        (basis,), data, call = options.read([candidates], x, y, weights, offset, stacked=True)
-        found = [groups.stacked_group(options.model(basis, len(call.batch), stacked=True), count, data)]
+    bases, data, call = options.read(bases, x, y, weights, offset, stacked)
+    if stacked:
+        found = [groups.stacked_group(options.model(bases[0], len(call.batch), stacked), count, data)]
     else:
-        bases = checks.check_candidates(candidates)
-        options = read_options(bases, intercept, smoothing, family)
-        bases, data, call = options.read(bases, x, y, weights, offset)
         found = list(groups.listed_groups(bases, data, options, len(call.batch)))
     winners = [run_select(call, call.flatten(each.models), each.real, each.data, criterion, solver) for each in found]
     members = tuple(each.members for each in found)

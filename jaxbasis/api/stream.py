@@ -4,16 +4,42 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxbasis.api import checks
 from jaxbasis.api.fold import Fold, finish
-from jaxbasis.api.long_rows import bind_long, dataset, has_rows
+from jaxbasis.api.long_rows import bind_long, dataset, follow_rows, has_rows, sketch_of
 from jaxbasis.api.models import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.model import Model
+from jaxbasis.bases.polynomial import Polynomial
+from jaxbasis.core.pytree import Data
+from jaxbasis.engine.sample import wanted_rows
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.fit import Fit
+
+
+class _Stream(Fold):
+    """A fold that also notes the range of x, which was not known when its working columns were made."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, by_gram=True)
+        self.ranges = {position: (np.inf, -np.inf) for position, own in enumerate(follow_rows(model)) if own}
+
+    def _add(self, part: Data) -> None:
+        for position, (low, high) in self.ranges.items():
+            x = sketch_of(part.x[position], wanted_rows(part))[0]
+            self.ranges[position] = np.fmin(low, x[0]), np.fmax(high, x[1])
+        super()._add(part)
+
+    def misfit(self) -> Polynomial | None:
+        """A polynomial, if any, whose working columns were made for a range far from that of x."""
+        polynomials = [term for term in self.model.basis.terms if isinstance(term, Polynomial)]
+        for term, (low, high) in zip(polynomials, self.ranges.values(), strict=False):
+            if high > low and not 1 / 2 < (high - low) / (2 * term.radius[0]) < 2:
+                return term
+        return None
 
 
 def fit_stream(
@@ -83,7 +109,7 @@ def _on_host(value: Any) -> Any:
     return jax.device_get(value) if isinstance(value, jax.Array) else value
 
 
-def _start(model: Model, data: Any, index: int) -> Fold:
+def _start(model: Model, data: Any, index: int) -> _Stream:
     """A fold whose working columns suit the dataset's first rows, unless they were bound to a sample already."""
     fresh = iter(bind_long(model, data, index).basis.terms)
 
@@ -91,4 +117,4 @@ def _start(model: Model, data: Any, index: int) -> Fold:
         own = next(fresh)
         return term if term.follows_rows and len(jax.tree.leaves(term)) == len(jax.tree.leaves(own)) else own
 
-    return Fold(model._replace(basis=model.basis.map_terms(better)), by_gram=True)
+    return _Stream(model._replace(basis=model.basis.map_terms(better)))

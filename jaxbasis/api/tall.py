@@ -12,8 +12,8 @@ from jaxbasis.host.sizes import LONG
 from jaxbasis.solvers.solver import Solver
 
 
-def is_tall(call: Call, model: Model, solver: Solver) -> bool:
-    if call.traced or call.n <= LONG or not solver.closed_form or model.family != "gaussian":
+def is_tall(call: Call, model: Model) -> bool:
+    if call.traced or call.n <= LONG:
         return False
     return all(term.placed(lambda: [np.zeros(0)]) is not None for term in model.basis.terms)
 

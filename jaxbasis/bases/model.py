@@ -37,7 +37,7 @@ class Model(Module):
     intercept: bool = eqx.field(static=True)
     tuning: Tuning | None = None
     smoothing: Float[Any, " penalties"] | None = None
-    """The λ that the user gave. A fit takes them out before it builds B, which a batch may share though they differ."""
+    """The λ that the user gave. B owes them nothing, so a batch may share it though they differ."""
     criterion: str | None = eqx.field(static=True, default=None)
     """Or else what chooses them."""
     family: str = eqx.field(static=True, default="gaussian")
@@ -88,6 +88,17 @@ class Model(Module):
     def constant_first(self) -> bool:
         """Whether the first working column is the constant."""
         return self.spans_constant and self.spline is None
+
+    @property
+    def constant(self) -> Bool[np.ndarray, " p"]:
+        """The working columns that add up to 1: none, unless the span holds the constant."""
+        return (np.arange(self.size) == 0) & self.constant_first | (self.spline is not None)
+
+    @property
+    def textbook_constant(self) -> Bool[np.ndarray, " p"]:
+        """The same of the textbook columns."""
+        start, count = (full[0], full[1].size + 1) if (full := self._full_factor) else (0, int(self.intercept))
+        return np.isin(np.arange(self.size), range(start, start + count))
 
     @property
     def size(self) -> int:

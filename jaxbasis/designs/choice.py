@@ -29,6 +29,7 @@ _LONG_DATASET = 2048
 
 def design_for(model: Model, x: Sequence[Array], count: int) -> Design:
     """The design of a bound model at finite `x`, for `count` datasets."""
+    model = model._replace(smoothing=None)
     n, own = x[0].shape[1], datasets((model, x)) > 1
     if not own and count >= MANY_DATASETS and n * model.size * model.bandwidth <= _MOST_PRODUCTS:
         return dense_design(model, x, Shared)

@@ -89,7 +89,8 @@ def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid:
     """Of least-squares solutions. All arguments broadcast, so they may have an axis of candidates too."""
     counts = standing(frame, live, sample.n, invalid | ~jnp.isfinite(squares.rss + squares.total), converged)
     squares = squares if frame.model.intercept else squares._replace(null=squares.total)
-    return statistics(squares, sample.n, sample.log_weights, *counts)
+    # A mean is fitted to an eps or two, so less of it is allowed for.
+    return statistics(squares, sample.floor(squares.null + squares.total / 16), sample.n, sample.log_weights, *counts)
 
 
 def blank_unanswered(coef: Array, statistics: Statistics) -> Array:

@@ -1,46 +1,46 @@
 """Fitting one model to each dataset: bind it, build B, solve, assess."""
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import design_for
-from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Reported, assess, blank_unanswered
 from jaxbasis.engine.least_squares import least_squares
 from jaxbasis.engine.linked import fit_linked
 from jaxbasis.engine.robust import fit_robust
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.textbook import is_deficient, report
+from jaxbasis.engine.units import Units, in_own_units, moderate
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.solvers.solver import Solver
 
 
 def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[Reported, Array]:
     """The fits, and which are settled. Without `fallback`, only those of full rank and good condition are."""
-    data, unit = units.in_own_units(data, model.family)
-    sample = sample_for(model, data, fallback)
-    found, settled = estimate(
-        model.bound(digests_of(model.basis, data.x, sample.focus)), sample, solver, fallback, keep=True
-    )
-    found = units.restore_estimate(found, unit)
-    return report(found, full_rank=not fallback), settled if fallback else settled & ~is_deficient(found.frame)
+    sample, units = sample_for(model, data, fallback)
+    model = model.bound(digests_of(model.basis, data.x, sample.focus))
+    found, settled = estimate(model, sample, solver, fallback, keep=True)
+    settled = settled if fallback else settled & ~is_deficient(found.frame)
+    return units.reported(report(found, full_rank=not fallback)), settled
 
 
-def sample_for(model: Model, data: Data, fallback: bool) -> Sample:
-    return sample_of(
-        data, model.basis.arity, careful=fallback or model.basis.is_penalised or model.family != "gaussian"
-    )
+def sample_for(model: Model, data: Data, fallback: bool) -> tuple[Sample, Units]:
+    careful = fallback or model.basis.is_penalised or model.family != "gaussian"
+    return in_own_units(sample_of(data, model.basis.arity, careful), model, hasty=not careful)
 
 
 def estimate(
     model: Model, sample: Sample, solver: Solver, fallback: bool, keep: bool = False
 ) -> tuple[Estimate, Array]:
-    design = design_for(model._replace(smoothing=None), sample.x, datasets((model, sample)))
+    design = design_for(model, sample.x, datasets((model, sample)))
     if model.family != "gaussian":
         return (fit_linked if model.family in LINKED else fit_robust)(model, design, sample, solver, fallback)
     solution, frame, invalid = least_squares(model, design, sample, solver, fallback, keep)
     statistics = assess(frame, design.info.live, sample, solution.squares, invalid, solution.converged)
     found = Estimate(frame, blank_unanswered(solution.coef, statistics), statistics, solution.progress)
-    return found, solution.settled | invalid
+    total = solution.squares.total
+    in_range = sample.careful or jnp.isnan(total) | moderate(total, sample.y)
+    return found, (solution.settled & in_range) | invalid

@@ -8,10 +8,10 @@ from jax import Array, lax
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model, Tuning
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
-from jaxbasis.engine import optimize, units
+from jaxbasis.engine import optimize
 from jaxbasis.engine.knot_search import Ladder, Wishes, criterion_of
 from jaxbasis.engine.sample import sample_of
-from jaxbasis.likelihood.gaussian import rounding_squares
+from jaxbasis.engine.units import in_own_units
 
 # The search has done the rough work, and cubic knots that run together would creep on for long.
 _MOST_STEPS = 50
@@ -19,8 +19,7 @@ _MOST_STEPS = 50
 
 def polish(parameters: tuple[Model, Ladder], data: Data, wishes: Wishes, differentiable: bool) -> Model:
     model, ladder = parameters
-    data, _ = units.in_own_units(data)
-    sample, count = sample_of(data, 1), datasets((parameters, data))
+    (sample, _), count = in_own_units(sample_of(data, 1), model), datasets((parameters, data))
     model, ladder = model.bound(digests_of(model.basis, data.x)), spread(ladder, count)
     fixed, held = lax.stop_gradient((model, sample))
     ordered = per_dataset(jnp.sort, jnp.where(held.weights > 0, held.x[0], jnp.inf))
@@ -38,7 +37,7 @@ def polish(parameters: tuple[Model, Ladder], data: Data, wishes: Wishes, differe
         return ((jnp.diff(below, prepend=0) >= wishes.points) | ~real).all(1)
 
     search = optimize.Search(("knots",), None, _MOST_STEPS, None, is_roomy)
-    floor = rounding_squares((held.weights * held.y**2).sum(1))
+    floor = held.floor((held.weights * held.y**2).sum(1))
 
     def try_fewer(state: Any) -> Any:
         best, size, going = state
@@ -54,7 +53,7 @@ def polish(parameters: tuple[Model, Ladder], data: Data, wishes: Wishes, differe
     (_, knots, taken), _, _ = lax.while_loop(
         lambda state: state[2].any(), try_fewer, (nothing, ladder.best, jnp.ones(count, bool))
     )
-    model = with_knots(model, jnp.sort(knots))
+    model = with_knots(model, jnp.where(sample.invalid[:, None], jnp.nan, jnp.sort(knots)))
     if differentiable:
         steps = optimize.as_optimum(model, sample, jnp.zeros_like(knots), search)
         model = optimize.moved_by(model, steps, search.fields)

@@ -17,9 +17,9 @@ from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import divide, eps, root
 from jaxbasis.core.pytree import Data, per_dataset, spread
-from jaxbasis.engine import units
 from jaxbasis.engine.knot_sets import solve_sets, tabulate
 from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.engine.units import in_own_units
 from jaxbasis.likelihood.gaussian import Squares, rounding_squares, statistics
 from jaxbasis.likelihood.status import status_of
 
@@ -70,13 +70,15 @@ def criterion_of(name: str, model: Model, rss: Array, knots: Array, n: Array) ->
     """Up to a constant. Each knot counts twice: for its place, and for its coefficient."""
     edf, yes = (model.bandwidth + 2 * knots).astype(rss.dtype), jnp.asarray(True)
     status = status_of(n, edf, deficient=~yes, invalid=~jnp.isfinite(rss), converged=yes)
-    return getattr(statistics(Squares(rss, rss, 0 * rss), n, jnp.zeros_like(rss), knots, edf, status), name)
+    return getattr(
+        statistics(Squares(rss, rss, rss), rounding_squares(rss), n, jnp.zeros_like(rss), knots, edf, status), name
+    )
 
 
 def climb(model: Model, data: Data, wishes: Wishes) -> tuple[Ladder, Bool[Array, " batch"]]:
     """`model` is a spline with as many NaN knots as there is room for. A dataset that wants more is not settled."""
-    data, _ = units.in_own_units(lax.stop_gradient(data))
-    sample = sample_of(data, 1)
+    data = lax.stop_gradient(data)
+    sample, _ = in_own_units(sample_of(data, 1), model)
     return per_dataset(functools.partial(_climb, wishes), model.bound(digests_of(model.basis, data.x)), sample)
 
 
@@ -91,7 +93,7 @@ def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]
     ranks = jnp.cumsum(jnp.diff(x, prepend=x[0]) > 0, dtype=jnp.int32)
     values, top = jnp.full_like(x, x[-1]).at[ranks].set(x, indices_are_sorted=True), ranks[-1].astype(dtype)
     index, sizes = jnp.arange(capacity), jnp.arange(capacity + 1)
-    floor = 100 * eps(x) * tabled.null + rounding_squares((sample.weights * sample.y**2).sum())
+    floor = 100 * eps(x) * tabled.null + sample.floor((sample.weights * sample.y**2).sum())
 
     def knots_at(places: Array) -> Array:
         below = jnp.clip(places, 0, top).astype(jnp.int32)

@@ -14,10 +14,10 @@ from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
 from jaxbasis.core.rules import with_derivative
 from jaxbasis.designs.choice import column_info
 from jaxbasis.designs.knot_table import KnotTable, table_of, tabled_equations
-from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame, assess, blank_unanswered
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.select import Winners, candidate, select_each
+from jaxbasis.engine.units import in_own_units
 from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import HARMLESS_GROWTH, factorise
@@ -67,15 +67,14 @@ def solve_sets(tabled: Tabled, splines: Any) -> Solved:
 
 def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tuple[Winners, Bool[Array, " batch"]]:
     """The winners among stacked splines, and which datasets are settled. A score that is in doubt is NaN."""
-    data, unit = units.in_own_units(data)
-    sample = sample_of(data, 1)
+    sample, units = in_own_units(sample_of(data, 1), models)
     assert models.spline is not None
     digests, degree = digests_of(candidate(models, 0).basis, data.x), models.spline.degree
 
     def of_one(models: Model, digests: Any, sample: Sample) -> tuple[Array, Array, Estimate, Array]:
         tabled = tabulate(sample.x[0], sample.weights, sample.y, degree)
         size, digests = min(count, SETS_AT_ONCE), jax.tree.map(lambda leaf: leaf[None], digests)
-        counts = sample._replace(n=sample.n[None], log_weights=sample.log_weights[None])
+        counts = jax.tree.map(lambda leaf: leaf[None], sample)
 
         @jax.jit
         def score(index: Array) -> tuple[Estimate, Array, Array]:
@@ -107,7 +106,7 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
 
     scores, best, found, settled = per_dataset(of_one, models, digests, sample)
     frames = jax.tree.map(lambda leaf: leaf[:, None], found.frame)
-    return Winners(scores, best, frames, found.coef, found.statistics).in_user_units(criterion, unit), settled
+    return Winners(scores, best, frames, found.coef, found.statistics).in_user_units(criterion, units), settled
 
 
 def select_doubtful(parameters: tuple[Model, Array], data: Data, criterion: str, solver: Solver) -> Any:

@@ -15,9 +15,9 @@ from jaxbasis.core.arrays import divide, eps, inner_products
 from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, take_datasets
 from jaxbasis.designs.choice import design_for
-from jaxbasis.engine import units
 from jaxbasis.engine.sample import Sample, sample_of
-from jaxbasis.likelihood.gaussian import EXACT, rounding_squares
+from jaxbasis.engine.units import in_own_units
+from jaxbasis.likelihood.gaussian import EXACT
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.marquardt import levenberg_marquardt, solve_symmetric
@@ -54,8 +54,7 @@ class Minimum(NamedTuple):
 
 def tune(model: Model, data: Data, search: Search, differentiable: bool) -> Model:
     """The model bound to each dataset, with its parameters moved to where the rss is least."""
-    data, _ = units.in_own_units(data)
-    sample = sample_of(data, model.basis.arity)
+    sample, _ = in_own_units(sample_of(data, model.basis.arity), model)
     start = model.bound(digests_of(model.basis, data.x, sample.focus))
     count = datasets((start, sample))
     free = per_dataset(lambda model: _flat([term.freedom(search.fields) for term in model.basis.terms]), start)
@@ -200,10 +199,8 @@ def as_optimum(start: Model, sample: Sample, steps: Steps, search: Search) -> St
     if search.allows is not None or any(term.has_kinks for term in start.basis.terms):
         rss, slope, curvature = _gauss_newton(*lax.stop_gradient((start, sample, steps)), search.fields)
         gain = sample.n[:, None] * divide(slope**2, 2 * jnp.diagonal(curvature, 0, 1, 2))
-        held = (
-            gain
-            > max(_RESTING, 1e4 * eps(steps)) * (rss + rounding_squares((sample.weights * sample.y**2).sum(1)))[:, None]
-        )
+        floor = sample.floor((sample.weights * sample.y**2).sum(1))
+        held = gain > max(_RESTING, 1e4 * eps(steps)) * (rss + floor)[:, None]
 
     def gradient(moving: Steps) -> Steps:
         slope = jax.grad(lambda at: _rss(start, sample, at, search.fields).sum())(jnp.where(held, steps, moving))

@@ -18,13 +18,13 @@ from jaxbasis.core.arrays import divide, einsum, if_any, matmul, times_rows
 from jaxbasis.core.pytree import Data, choose, per_dataset
 from jaxbasis.core.rules import thrifty, with_derivative, worth_keeping
 from jaxbasis.designs.choice import dense_design
-from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame, Reported, assess, blank_unanswered
 from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.select import Winners, candidate, select_each
 from jaxbasis.engine.textbook import convert
 from jaxbasis.engine.uncertainty import mean_press
+from jaxbasis.engine.units import Units, in_own_units, moderate
 from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.likelihood.status import is_usable
 from jaxbasis.solvers import triangular
@@ -100,50 +100,58 @@ def prepare_candidates(parameters: tuple[Model, Array, Array], data: Data) -> Sh
 
 def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
     """The fits, and which are settled: those without a gap."""
-    projector, sample, weights = shared.projector, shared.sample, shared.sample.weights
-    scaled, unit = units.in_own_units(Data((), data.y, weights))
-    y = scaled.y
+    projector, model, weights = shared.projector, shared.projector.frame.model, shared.sample.weights
+    sample, units = in_own_units(shared.sample._replace(y=data.y), model, hasty=True)
+    y, constant = sample.y, shared.weighted.sum(2).T
     z, total = worth_keeping((times_rows(y, shared.weighted[0]), (weights * y**2).sum(1)))
     # With the constant in the span, as it is whenever this is used, Σwy = (Qᵀ1)ᵀz.
-    weighted_sum = (shared.weighted.sum(2).T * z).sum(0)
-    quick = z.T, Squares(total - (z**2).sum(0), total - divide(weighted_sum**2, weights.sum(1)), total)
+    mean = divide((constant * z).sum(0), weights.sum(1))
+    quick = z.T, Squares(total - (z**2).sum(0), total - weights.sum(1) * mean**2, total), jnp.zeros_like(total)
 
     @jax.checkpoint
-    def refined(z: Array, y: Array) -> tuple[Array, Squares]:
+    def refined(z: Array, y: Array) -> tuple[Array, Squares, Array]:
+        # With some splines dropped, the others might make up a large mean only by huge coefficients.
+        level = lax.stop_gradient(mean if model.spans_constant else 0 * mean)
+        y, z = y - level[:, None], z - constant * level[None]
         residuals = y - einsum("pb,pn->bn", z, projector.columns[0])
         more = times_rows(residuals, shared.weighted[0])
         rss = jnp.maximum((weights * residuals**2).sum(1) - (more**2).sum(0), 0)
-        return (z + more).T, Squares(rss, null_squares(weights, y), total)
+        return (z + more).T, Squares(rss, null_squares(weights, y), total), level
 
     rough = has_cancelled(quick[1].rss, total, y.shape[1])
-    z, squares = if_any(rough, lambda: choose(rough, refined(z, y), quick), lambda: quick)
-    coef = units.restore_coef(triangular.backward(jnp.moveaxis(projector.frame.factor, 0, -1), z.T).T, unit)
+    z, squares, level = if_any(rough, lambda: choose(rough, refined(z, y), quick), lambda: quick)
+    coef = triangular.backward(jnp.moveaxis(projector.frame.factor, 0, -1), z.T).T
     found = assess(projector.frame, projector.live, sample, squares, projector.invalid, jnp.asarray(True))
     textbook = blank_unanswered(einsum("bq,pq->bp", coef, shared.to_textbook[0]), found)
-    estimate = Estimate(projector.frame, blank_unanswered(coef, found), units.restore_statistics(found, unit))
-    return Reported(estimate, textbook, shared.dropped), jnp.isfinite(total)
+    reported = Reported(Estimate(projector.frame, blank_unanswered(coef, found), found), textbook, shared.dropped)
+    return units.reported(Units(level=level).reported(reported)), moderate(total, y)
 
 
 def fit_shared_or_each(shared: SharedFit, data: Data, solver: Solver) -> tuple[Reported, Array]:
     """For traced data, in which nobody can look for gaps beforehand."""
     each = thrifty(lambda model, data: fit_each(model, data, solver, True))
-    return _by_gaps(data, lambda: each(shared.projector.frame.model, data), lambda: fit_shared(shared, data))
+    model, weights = shared.projector.frame.model, shared.sample.weights
+    return _by_gaps(data.y, weights, lambda: each(model, data), lambda: fit_shared(shared, data))
 
 
-def _by_gaps(data: Data, each: Callable[[], Any], at_once: Callable[[], Any]) -> Any:
-    """`each` if y has a gap anywhere, else `at_once`, whose shared results are repeated to match."""
-    each = jax.jit(each)
+def _by_gaps(y: Array, weights: Array, each: Callable[[], Any], at_once: Callable[[], Any]) -> Any:
+    """`each` if y has a gap or an extreme size anywhere, else `at_once`, whose shared results are repeated to match."""
+    each, (y, weights) = jax.jit(each), lax.stop_gradient((y, weights))
     like = jax.eval_shape(each)
-    gaps = worth_keeping(~jnp.isfinite((lax.stop_gradient(data.y) ** 2).sum(1)))
+    gaps = worth_keeping(~moderate((weights * y**2).sum(1), y))
     return if_any(gaps, each, lambda: jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), at_once(), like))
 
 
 def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple[Winners, Array]:
     """The winners, and which are settled: those without a gap. Only winners get coefficients."""
-    projectors, sample, weights, slots = shared.projectors, shared.sample, shared.sample.weights, shared.slots[0]
-    frames = projectors.frame
-    scaled, unit = units.in_own_units(Data((), data.y, weights))
-    y, mean = scaled.y, jnp.zeros_like(scaled.y[:, 0])
+    projectors, weights, slots, frames = (
+        shared.projectors,
+        shared.sample.weights,
+        shared.slots[0],
+        shared.projectors.frame,
+    )
+    sample, units = in_own_units(shared.sample._replace(y=data.y), frames.model, hasty=True)
+    y, mean = sample.y, jnp.zeros_like(sample.y[:, 0])
     if frames.model.spans_constant:
         mean = divide((weights * y).sum(1), weights.sum(1))
         y = y - mean[:, None]
@@ -161,14 +169,12 @@ def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple
     )
     total = null + weights.sum(1) * mean**2
     squares = Squares(rss, null[:, None], total[:, None])
-    counts = sample._replace(n=sample.n[:, None], log_weights=sample.log_weights[:, None])
+    counts = jax.tree.map(lambda leaf: leaf[:, None], sample)
     every = assess(frames, projectors.live, counts, squares, projectors.invalid, jnp.asarray(True))
 
     @jax.checkpoint
     def left_out(own: tuple[Array, Array]) -> Array:
-        return mean_press(
-            weights, y - matmul(z[:, own[0]], own[1]), weights * (own[1] ** 2).sum(0)[None], sample.n, total
-        )
+        return mean_press(sample, y - matmul(z[:, own[0]], own[1]), weights * (own[1] ** 2).sum(0)[None], total)
 
     if criterion == "loocv":
         scores = jnp.where(is_usable(every.status), lax.map(left_out, (slots, projectors.columns[0])).T, jnp.inf)
@@ -179,9 +185,9 @@ def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple
     frame = frames._replace(factor=frames.factor[0, best])
     squares = Squares(jnp.take_along_axis(rss, best[:, None], 1)[:, 0], null, total)
     found = assess(frame, projectors.live[0, best], sample, squares, projectors.invalid[0, best], jnp.asarray(True))
-    z = (jnp.take_along_axis(z, slots[best], 1) + mean[:, None] * shared.weighted[0].sum(1)[slots[best]]).T
-    coef = blank_unanswered(triangular.backward(jnp.moveaxis(frame.factor, 0, -1), z).T, found)
-    return Winners(scores, best, frames, coef, found).in_user_units(criterion, unit), jnp.isfinite(total)
+    coef = triangular.backward(jnp.moveaxis(frame.factor, 0, -1), jnp.take_along_axis(z, slots[best], 1).T).T
+    coef = blank_unanswered(Units(level=mean).coef(coef, frames.model.constant), found)
+    return Winners(scores, best, frames, coef, found).in_user_units(criterion, units), moderate(total, sample.y)
 
 
 def _sum_by_candidate(values: Float[Array, "batch columns"], slots: Array) -> Float[Array, "batch candidates"]:
@@ -203,4 +209,4 @@ def select_shared_or_each(
         winners, settled = select_shared(shared, data, criterion)
         return winners.with_own_frames(), settled
 
-    return _by_gaps(data, lambda: each(shared.projectors.frame.model, data), all_at_once)
+    return _by_gaps(data.y, shared.sample.weights, lambda: each(shared.projectors.frame.model, data), all_at_once)

@@ -1,15 +1,20 @@
 """Which rows each dataset uses."""
 
 import functools
+import operator
+from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.ranges import without_gaps
+from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, Module, per_dataset
 from jaxbasis.designs.design import Design
+from jaxbasis.likelihood.gaussian import rounding_squares
 
 
 class Sample(Module):
@@ -23,6 +28,12 @@ class Sample(Module):
     invalid: Bool[Array, " batch"]
     careful: bool = eqx.field(static=True)
     offset: Float[Array, "batch n"] | None = None
+    rounding: Float[Array, " batch"] | None = None
+    """If a level was taken from y: the rss that the rounding of that level explains."""
+
+    def floor(self, total: Array) -> Array:
+        """The rss below which a fit counts as exact, given a sum of y's squares."""
+        return rounding_squares(total) if self.rounding is None else rounding_squares(total) + self.rounding
 
     @property
     def focus(self) -> Bool[Array, "batch n"] | None:
@@ -35,38 +46,35 @@ class Sample(Module):
         return self.invalid | (design.broken & (self.weights > 0)).any(1)
 
 
+def wanted_rows(data: Data) -> Any:
+    """The rows that are complete and have a weight, of NumPy or JAX arrays."""
+    complete = _all([~namespace(array).isnan(array) for array in jax.tree.leaves(data)])
+    return complete if data.weights is None else complete & (data.weights != 0)
+
+
 def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
     """The model reads the first `arity` variables. A gap in any other, which a rival reads, leaves its row out too.
 
     Unless `careful`, x stays as it is, a bad row makes y NaN, and weights that are all 0 or 1 are boolean. That
     spares several passes over the data, but is not safe to differentiate.
     """
-    y = jnp.zeros_like(data.x[0][:1]) if data.y is None else data.y
-    weights = jnp.ones_like(y[:1]) if data.weights is None else data.weights
-    offsets = [] if data.offset is None else [data.offset]
+    y, weights = jnp.zeros_like(data.x[0][:1]) if data.y is None else data.y, data.weights
+    x, wanted, invalid = list(data.x[:arity]), wanted_rows(data), jnp.zeros(1, bool)
+    sound = _all([jnp.isfinite(array) for array in jax.tree.leaves(data._replace(x=x))])
+    sound = sound if weights is None else sound & (weights > 0)
     offset = None if data.offset is None else jnp.where(jnp.isfinite(data.offset), data.offset, 0)
-    wanted = _all([weights != 0, *(~jnp.isnan(array) for array in (*data.x, y, weights, *offsets))])
-    sound = _all([weights > 0, *(jnp.isfinite(array) for array in (*data.x[:arity], y, weights, *offsets))])
-    x, invalid = list(data.x[:arity]), jnp.zeros(1, bool)
     if careful:
         x = [per_dataset(lambda variable: without_gaps([variable], snap=True)[0][0], each) for each in x]
         wanted, invalid = wanted & sound, (wanted & ~sound).any(1)
     y = jnp.where(wanted, y if careful else jnp.where(sound, y, jnp.nan), 0)
-    if data.weights is None:
-        # A sum of floats is the quickest count, where it is exact.
-        n = (
-            wanted.astype(y.dtype).sum(1).astype(jnp.int32)
-            if y.dtype == jnp.float64
-            else wanted.sum(1, dtype=jnp.int32)
-        )
-        return Sample(
-            x, y, wanted.astype(y.dtype) if careful else wanted, n, jnp.zeros(1, y.dtype), invalid, careful, offset
-        )
-    log_weights = jnp.log(jnp.where(wanted, weights, 1)).sum(1)
-    return Sample(
-        x, y, jnp.where(wanted, weights, 0), wanted.sum(1, dtype=jnp.int32), log_weights, invalid, careful, offset
-    )
+    # A sum of floats is the quickest count, where it is exact.
+    n = wanted.astype(y.dtype if y.dtype == jnp.float64 else jnp.int32).sum(1).astype(jnp.int32)
+    if weights is None:
+        weights, log_weights = wanted.astype(y.dtype) if careful else wanted, jnp.zeros(1, y.dtype)
+    else:
+        weights, log_weights = jnp.where(wanted, weights, 0), jnp.log(jnp.where(wanted, weights, 1)).sum(1)
+    return Sample(x, y, weights, n, log_weights, invalid, careful, offset)
 
 
-def _all(conditions: list[Array]) -> Array:
-    return functools.reduce(jnp.logical_and, conditions)
+def _all(conditions: list[Any]) -> Any:
+    return functools.reduce(operator.and_, conditions)

@@ -11,10 +11,10 @@ from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
-from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.fit import estimate, sample_for
 from jaxbasis.engine.uncertainty import leave_one_out
+from jaxbasis.engine.units import Units
 from jaxbasis.likelihood.criteria import Statistics
 from jaxbasis.solvers.solver import Solver
 
@@ -35,12 +35,11 @@ class Winners(NamedTuple):
 
         return self._replace(frames=jax.tree.map(winning, self.frames))
 
-    def in_user_units(self, criterion: str, unit: Array | None) -> "Winners":
-        column = None if unit is None else unit[:, None]
+    def in_user_units(self, criterion: str, units: Units) -> "Winners":
         return self._replace(
-            scores=units.restore_criterion(criterion, self.scores, self.statistics.n[:, None], column),
-            coef=units.restore_coef(self.coef, unit),
-            statistics=units.restore_statistics(self.statistics, unit),
+            scores=units.criterion(criterion, self.scores, self.statistics.n),
+            coef=units.coef(self.coef, self.frames.model.constant),
+            statistics=units.statistics(self.statistics),
         )
 
 
@@ -63,8 +62,7 @@ def select_each(
     A scan fits one candidate at a time, so neither memory nor compile time grows with their number. It skips those that
     are not `wanted`, whose scores are then NaN.
     """
-    data, unit = units.in_own_units(data, models.family)
-    sample = sample_for(models, data, fallback or criterion == "loocv")
+    sample, units = sample_for(models, data, fallback or criterion == "loocv")
     digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
     batch = datasets((models, data))
 
@@ -95,4 +93,4 @@ def select_each(
         indices,
     )
     frames = jax.tree.map(lambda leaf: leaf[:, None], leader.frame)
-    return Winners(scores.T, best, frames, leader.coef, leader.statistics).in_user_units(criterion, unit), settled
+    return Winners(scores.T, best, frames, leader.coef, leader.statistics).in_user_units(criterion, units), settled

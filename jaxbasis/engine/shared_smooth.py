@@ -19,10 +19,10 @@ from jaxbasis.core.pytree import Data, choose, per_dataset, spread
 from jaxbasis.core.rules import with_derivative
 from jaxbasis.designs.choice import dense_design
 from jaxbasis.designs.design import to_square
-from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame, Reported, Smoothing, assess, factored, penalty_of
 from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.sample import Sample, sample_of
+from jaxbasis.engine.units import in_own_units, moderate
 from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.smoothing import one
 from jaxbasis.smoothing.ridge_form import Balance, balance_of, floored, shapes_of
@@ -87,8 +87,8 @@ def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> 
     """The fits at the λ that are given, or else at the best, and which are settled."""
     shared, lam = parameters
     model, weights, columns = shared.frame.model, shared.sample.weights, shared.columns[0]
-    scaled, unit = units.in_own_units(Data((), data.y, weights))
-    y, q = scaled.y, int((~model.penalised[0]).sum())
+    sample, units = in_own_units(shared.sample._replace(y=data.y), model, hasty=True)
+    y, q = sample.y, int((~model.penalised[0]).sum())
     z, total = times_rows(y, columns * weights), (weights * y**2).sum(1)
     quick = z.T, total - (z**2).sum(0)
 
@@ -113,19 +113,15 @@ def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> 
         rho, converged = jnp.clip(jnp.log(lam.T), shared.balance.least - far, shared.balance.most + far), True
     outcome = one.outcome_at(path._replace(rest=rest / size), rho)
     rotated = jnp.concatenate([z[:q], one.coef_at(path, rho) * jnp.sqrt(size)[None]])
-    coef, textbook = (
-        units.restore_coef(einsum("qb,pq->bp", rotated, each[0]), unit)
-        for each in (shared.to_working, shared.to_textbook)
-    )
+    coef, textbook = (einsum("qb,pq->bp", rotated, each[0]) for each in (shared.to_working, shared.to_textbook))
 
     owner = (model.membership() & model.penalised).any(1).astype(y.dtype)[None]
     lost = (shared.live.sum(dtype=y.dtype) - outcome.edf.T) * owner
     frame = shared.frame._replace(smoothing=Smoothing(lam, lost, jnp.ones(1, bool)))
     squares = Squares(outcome.rss[0] * size, null, total)
-    found = assess(frame, shared.live, shared.sample, squares, jnp.zeros(1, bool), jnp.asarray(converged))
-    estimate = Estimate(frame, coef, units.restore_statistics(found, unit))
-    settled = jnp.isfinite(total) & (rho[0] >= shared.least)
-    return Reported(estimate, textbook, ~per_dataset(Model.textbook_live, model)), settled
+    found = assess(frame, shared.live, sample, squares, jnp.zeros(1, bool), jnp.asarray(converged))
+    reported = Reported(Estimate(frame, coef, found), textbook, ~per_dataset(Model.textbook_live, model))
+    return units.reported(reported), moderate(total, y) & (rho[0] >= shared.least)
 
 
 def smooth_shared_or_each(parameters: tuple[SharedSmooth, Model], data: Data, solver: Solver) -> Reported:

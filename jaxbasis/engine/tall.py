@@ -13,6 +13,7 @@ from jaxbasis.engine.estimate import Estimate, Reported, assess, blank_unanswere
 from jaxbasis.engine.least_squares import least_squares
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.textbook import report
+from jaxbasis.engine.units import Units
 from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.solvers.qr import QR
 
@@ -39,9 +40,10 @@ def block_rows(model: Model, data: Data) -> Float[Array, "batch p+1 n"]:
     return columns * jnp.sqrt(sample.weights)[:, None]
 
 
-def conclude(parameters: tuple[Model, Array, Array, Totals], _data: Data) -> Reported:
-    """The fit from `root`, whose p + 1 rows have the Gram matrix of the working columns and y − `level`."""
-    model, root, level, totals = parameters
+def conclude(parameters: tuple[Model, Array, Units, Totals], _data: Data) -> Reported:
+    """The fit from `root`, whose p + 1 rows have the Gram matrix of the working columns and y in its units."""
+    model, root, units, totals = parameters
+    assert units.size is not None and units.level is not None
     # These weights add up as the real ones do, which the thresholds for dropping a column go by.
     weights = jnp.broadcast_to(jnp.where(totals.weight > 0, totals.weight, 1)[:, None] / root.shape[1], root.shape[:2])
     rows = root / jnp.sqrt(weights)[:, :, None]
@@ -49,12 +51,12 @@ def conclude(parameters: tuple[Model, Array, Array, Totals], _data: Data) -> Rep
     y = rows[:, :, -1]
     sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
     solution, frame, invalid = least_squares(model, design, sample, QR(), fallback=True)
-    constant, ones = jnp.ones(model.size, y.dtype).at[1:].set(design.constant == "sum"), design.ones(y)
+    ones = design.ones(y)
     mean = (weights * ones * y).sum(1) / weights.sum(1)
-    null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, level))
+    null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, units.level / units.size))
     # No row is farther along a null vector than all of them together.
     frame = frame._replace(slack=solution.slack * jnp.sqrt(totals.n.astype(y.dtype)))
     found = assess(
         frame, design.info.live, sample, Squares(solution.squares.rss, null, total), invalid, solution.converged
     )
-    return report(Estimate(frame, blank_unanswered(solution.coef + level[:, None] * constant[None], found), found))
+    return units.reported(report(Estimate(frame, blank_unanswered(solution.coef, found), found)))

@@ -8,12 +8,11 @@ from jaxtyping import Float
 from jaxbasis.core.arrays import divide, einsum, eps, root
 from jaxbasis.core.pytree import Data, datasets, per_dataset
 from jaxbasis.designs.choice import dense_design
-from jaxbasis.engine import units
 from jaxbasis.engine.estimate import Estimate, Frame, factored, penalty_of, split_blanks
 from jaxbasis.engine.predict import unit_variances
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.textbook import convert
-from jaxbasis.likelihood.gaussian import rounding_squares
+from jaxbasis.engine.units import in_own_units
 from jaxbasis.likelihood.status import is_usable
 from jaxbasis.smoothing.solve import strength
 from jaxbasis.solvers import triangular
@@ -39,26 +38,24 @@ def reference_df(frame: Frame, _data: Data) -> Float[Array, " batch"]:
     return (half**2).sum((0, 1)) - (einsum("ikb,jkb->ijb", half, half) ** 2).sum((0, 1))
 
 
-def mean_press(weights: Array, residuals: Array, leverage: Array, n: Array, total: Array) -> Float[Array, " batch"]:
+def mean_press(sample: Sample, residuals: Array, leverage: Array, total: Array) -> Float[Array, " batch"]:
     """The mean of w (y − ŷ₋ᵢ)², and inf if a row alone determines its own fitted value."""
-    spare = jnp.where(weights > 0, 1 - leverage, 1)
-    press = jnp.maximum((weights * divide(residuals, spare) ** 2).sum(1), rounding_squares(total))
-    return jnp.where((spare > eps(spare) ** 0.5).all(1), divide(press, n.astype(press.dtype)), jnp.inf)
+    spare = jnp.where(sample.weights > 0, 1 - leverage, 1)
+    press = jnp.maximum((sample.weights * divide(residuals, spare) ** 2).sum(1), sample.floor(total))
+    return jnp.where((spare > eps(spare) ** 0.5).all(1), divide(press, sample.n.astype(press.dtype)), jnp.inf)
 
 
 def leave_one_out(found: Estimate, sample: Sample) -> Float[Array, " batch"]:
-    design, weights = dense_design(found.frame.model, sample.x), sample.weights.astype(sample.y.dtype)
+    design = dense_design(found.frame.model, sample.x)
     residuals = sample.y - design.matvec(split_blanks(found.coef)[0].T)
-    leverage = weights * unit_variances(found.frame, design.dense())
-    score = mean_press(weights, residuals, leverage, sample.n, (weights * sample.y**2).sum(1))
+    leverage = sample.weights * unit_variances(found.frame, design.dense())
+    score = mean_press(sample, residuals, leverage, (sample.weights * sample.y**2).sum(1))
     return jnp.where(is_usable(found.statistics.status), score, jnp.inf)
 
 
 def loocv(found: Estimate, data: Data) -> Float[Array, " batch"]:
     """NaN where the data have not the number of rows that were fitted."""
-    data, unit = units.in_own_units(data)
-    sample = sample_of(data, len(data.x))
-    coef = found.coef if unit is None else found.coef / unit[:, None]
-    score = leave_one_out(found._replace(frame=factored(found.frame), coef=coef), sample)
-    score = units.restore_criterion("loocv", score, sample.n, unit)
+    sample, units = in_own_units(sample_of(data, len(data.x)), found.frame.model)
+    own = found._replace(frame=factored(found.frame), coef=units.own_coef(found.coef, found.frame.model.constant))
+    score = units.criterion("loocv", leave_one_out(own, sample), sample.n)
     return jnp.broadcast_to(jnp.where(sample.n == found.statistics.n, score, jnp.nan), (datasets((found, data)),))

@@ -1,58 +1,98 @@
-"""Fitting float32 data in units of its own size: the square of a y of 1e-20 or 1e20 is out of float32's range."""
+"""Fitting y in units of its own: the square of a very large or small y is out of range, and a large mean hides a curve.
 
-import functools
+Kernels fit (y − level) / size, and `Units` takes what they find back to the user's terms.
+"""
+
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from jaxbasis.core.pytree import Data
-from jaxbasis.engine.estimate import Estimate
+from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import eps, if_any, namespace
+from jaxbasis.engine.estimate import Estimate, Reported
+from jaxbasis.engine.sample import Sample
 from jaxbasis.likelihood.criteria import CRITERIA, Statistics
 from jaxbasis.likelihood.families import LINKED
 
-# Sizes are rounded to a power of this, so ordinary data keeps the unit 1 and dividing by a unit is exact.
-_STEP = 16
+# Within this factor of 1, a float64 sum of squares leaves room for eps² of it, and for large coefficients.
+_MODERATE = 1e230
 
 
-def in_own_units(data: Data, family: str = "gaussian") -> tuple[Data, Float[Array, " batch"] | None]:
-    """Data whose weighted y is of a moderate size, and each dataset's unit. It is None in float64 and with a link."""
-    if data.y.dtype == jnp.float64 or family in LINKED:
-        return data, None
-    weights = 1 if data.weights is None else data.weights
-    unused = functools.reduce(jnp.logical_or, map(jnp.isnan, data.x), weights == 0)
-    sizes = lax.stop_gradient(abs(data.y) * jnp.sqrt(weights))
-    largest = jnp.where(jnp.isfinite(sizes) & ~unused, sizes, 0).max(1)
-    steps = jnp.clip(jnp.frexp(largest)[1], -112, 112) // _STEP
-    unit = jnp.asarray([2.0 ** (_STEP * k) for k in range(-7, 8)], data.y.dtype)[steps + 7]
-    return data._replace(y=jnp.where(unused, 0, data.y) / unit[:, None]), unit
+class Units(NamedTuple):
+    """None stands for a size of 1, and a level of 0."""
+
+    size: Float[Array, " batch"] | None = None
+    level: Float[Array, " batch"] | None = None
+
+    def coef(self, coef: Float[Array, "batch p"], constant: np.ndarray) -> Array:
+        """`constant` holds the coefficients of the function 1."""
+        coef = _times(coef, self.size)
+        return coef if self.level is None else coef + self.level[:, None] * constant.astype(coef.dtype)[None]
+
+    def own_coef(self, coef: Float[Array, "batch p"], constant: np.ndarray) -> Array:
+        """The inverse of `coef`."""
+        coef = Units(None, None if self.level is None else -self.level).coef(coef, constant)
+        return coef if self.size is None else coef / self.size[:, None]
+
+    def criterion(self, name: str, values: Float[Array, "batch ..."], n: Array) -> Array:
+        if self.size is None or name in ("gcv", "loocv"):
+            return _times(_times(values, self.size), self.size)
+        shift = 2 * n.astype(self.size.dtype) * jnp.log2(self.size) * math.log(2)
+        return values + shift.reshape(-1, *[1] * (values.ndim - 1))
+
+    def statistics(self, found: Statistics) -> Statistics:
+        if self.size is None:
+            return found
+        return found._replace(
+            rss=found.rss * self.size * self.size,
+            loglik=self.criterion("loglik", -2 * found.loglik, found.n) / -2,
+            error_scale=found.error_scale * self.size,
+            sigma=None if found.sigma is None else found.sigma * self.size,
+            **{name: self.criterion(name, getattr(found, name), found.n) for name in CRITERIA},
+        )
+
+    def reported(self, found: Reported) -> Reported:
+        frame, coef, statistics, progress = found.estimate
+        if progress is not None and progress.losses is not None:
+            progress = progress._replace(losses=_times(_times(progress.losses, self.size), self.size))
+        estimate = Estimate(frame, self.coef(coef, frame.model.constant), self.statistics(statistics), progress)
+        return Reported(estimate, self.coef(found.coef, frame.model.textbook_constant), found.dropped)
 
 
-def restore_coef(coef: Array, unit: Array | None) -> Array:
-    return coef if unit is None else coef * unit[:, None]
+def _times(values: Array, size: Array | None) -> Array:
+    return values if size is None else values * size.reshape(-1, *[1] * (values.ndim - 1))
 
 
-def restore_criterion(name: str, values: Array, n: Array, unit: Array | None) -> Array:
-    if unit is None:
-        return values
-    if name in ("gcv", "loocv"):
-        return values * unit * unit
-    return values + 2 * n.astype(unit.dtype) * jnp.log2(unit) * math.log(2)
+def in_own_units(sample: Sample, model: Model, hasty: bool = False) -> tuple[Sample, Units]:
+    """A `hasty` kernel saves the pass over float64 data, and settles only the datasets that are `moderate`."""
+    y, used = lax.stop_gradient(sample.y), sample.weights > 0
+    if model.family in LINKED or (hasty and y.dtype == jnp.float64):
+        return sample, Units()
+    weights = lax.stop_gradient(sample.weights).astype(y.dtype)
+    size = size_near(jnp.where(used, abs(y) * jnp.sqrt(weights), 0).max(1))
+    if y.dtype == jnp.float64 or not model.intercept:
+        return sample._replace(y=jnp.where(used, sample.y, 0) / size[:, None]), Units(size)
+    # Subtracting the value nearest to 0 costs no other value a digit, however far off an outlier lies.
+    low, high = jnp.where(used, y, jnp.inf).min(1), jnp.where(used, y, -jnp.inf).max(1)
+    level = jnp.where(low <= high, jnp.clip(0, low, high), 0)
+    own = jnp.where(used, sample.y - level[:, None], 0) / size[:, None]
+    return sample._replace(y=own, rounding=(eps(y) * level / size) ** 2 * weights.sum(1)), Units(size, level)
 
 
-def restore_estimate(found: Estimate, unit: Array | None) -> Estimate:
-    progress = found.progress
-    if progress is not None and progress.losses is not None:
-        progress = progress._replace(losses=restore_coef(restore_coef(progress.losses, unit), unit))
-    return Estimate(found.frame, restore_coef(found.coef, unit), restore_statistics(found.statistics, unit), progress)
+def size_near(largest: Any) -> Any:
+    """One of a few powers of two, so that ordinary data keep the size 1 and dividing by a size is exact."""
+    xp, step = namespace(largest), np.finfo(largest.dtype).maxexp // 8
+    sizes = xp.asarray([2.0 ** (step * k) for k in range(-7, 8)], largest.dtype)
+    return sizes[xp.clip((xp.frexp(largest)[1] + step // 2) // step, -7, 7) + 7]
 
 
-def restore_statistics(found: Statistics, unit: Array | None) -> Statistics:
-    if unit is None:
-        return found
-    changed: dict[str, Any] = {name: restore_criterion(name, getattr(found, name), found.n, unit) for name in CRITERIA}
-    loglik = restore_criterion("loglik", -2 * found.loglik, found.n, unit) / -2
-    changed |= {"error_scale": found.error_scale * unit, "sigma": None if found.sigma is None else found.sigma * unit}
-    return found._replace(rss=found.rss * unit * unit, loglik=loglik, **changed)
+def moderate(total: Float[Array, " batch"], y: Float[Array, "batch n"]) -> Bool[Array, " batch"]:
+    """Whether Σwy² is a number, of a size at which it needed no units."""
+    if total.dtype != jnp.float64:
+        return jnp.isfinite(total)
+    small = total < 1 / _MODERATE
+    return (total < _MODERATE) & if_any(small, lambda: ~small | (y == 0).all(1), lambda: ~small)

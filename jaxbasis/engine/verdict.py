@@ -24,6 +24,7 @@ class Verdict(NamedTuple):
     scores: Float[Any, "batch candidates"]
     best: Int[Any, " batch"]
     family: Int[Any, " batch"]
+    """The winner's group. Saved files know it by this name."""
     statistics: Statistics
 
 
@@ -34,22 +35,22 @@ def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, member
     if len(winners) > 1:
         scores = xp.concatenate([each.scores for each in winners], 1)[:, np.argsort(np.concatenate(members))]
 
-    def contender(family: int) -> tuple[Any, Any, Any, Statistics]:
-        own = winners[family]
+    def contender(group: int) -> tuple[Any, Any, Any, Statistics]:
+        own = winners[group]
         score = (
             _log_gcv(own.statistics)
             if criterion == "gcv"
             else xp.take_along_axis(own.scores, own.best[:, None], 1)[:, 0]
         )
-        return score, xp.asarray(members[family], np.int32)[own.best], xp.full_like(own.best, family), own.statistics
+        return score, xp.asarray(members[group], np.int32)[own.best], xp.full_like(own.best, group), own.statistics
 
     leader = contender(0)
-    for family in range(1, len(winners)):
-        rival = contender(family)
+    for group in range(1, len(winners)):
+        rival = contender(group)
         on_a_tie = xp.where(xp.isinf(rival[0]), rival[3].status < leader[3].status, rival[1] < leader[1])
         wins = (rival[0] < leader[0]) | ((rival[0] == leader[0]) & on_a_tie)
         leader = jax.tree.map(lambda new, old, wins=wins: xp.where(wins, new, old), rival, leader)
-    score, position, family, found = leader
+    score, position, group, found = leader
     usable = xp.isfinite(score)
     lost = {
         name: xp.where(usable, getattr(found, name), blank)
@@ -58,7 +59,7 @@ def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, member
     }
     # AICc can rule out a fit that is otherwise sound, for want of points.
     status = xp.where(usable | ~is_usable(found.status), found.status, int(Status.SATURATED))
-    return Verdict(scores, xp.where(usable, position, -1), family, found._replace(status=status, **lost))
+    return Verdict(scores, xp.where(usable, position, -1), group, found._replace(status=status, **lost))
 
 
 def _log_gcv(found: Statistics) -> Any:

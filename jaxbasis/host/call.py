@@ -13,7 +13,7 @@ import numpy as np
 from jaxbasis.core.pytree import Data, Tree, datasets
 from jaxbasis.host import sources
 from jaxbasis.host.chunks import map_chunks
-from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.kernel import Kernel, release_if_crowded
 from jaxbasis.host.memory import check_memory
 from jaxbasis.host.precision import float_type, shifted
 from jaxbasis.host.shapes import Shape, with_axes
@@ -102,7 +102,7 @@ class Call:
 
     def map(self, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
         """Run a kernel that holds about `cost` numbers per observation over every dataset."""
-        check_memory(f"The columns for {self.n:,} points", self.length * cost * self.dtype.itemsize)
+        self._make_room(cost)
         if self.traced:
             return map_traced(kernel, parameters, data, self.length * cost * self.dtype.itemsize)
         return map_chunks(kernel, parameters, data, self.dtype, self.length, cost)
@@ -127,8 +127,13 @@ class Call:
             old[which] = new
             return old
 
+        self._make_room(cost)
         again = map_chunks(kernel, parameters, data, self.dtype, self.length, cost, which)
         return jax.tree.map(patch, found, again)
+
+    def _make_room(self, cost: int) -> None:
+        check_memory(f"The columns for {self.n:,} points", self.length * cost * self.dtype.itemsize)
+        release_if_crowded()
 
     def narrowed(self, tree: Tree) -> Tree:
         """The results of the `widest` call, in this one's precision."""

@@ -1,7 +1,9 @@
 """A pure function of a chunk of datasets, and its compiled form."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,6 +11,9 @@ import jax.numpy as jnp
 
 from jaxbasis.core.pytree import Data
 from jaxbasis.host.packing import Packed, pack, unpack
+
+_MAPS, _MOST_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+_has_compiled = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,21 @@ class Kernel:
         return self.function(parameters, data, *self.options)
 
 
+def release_if_crowded() -> None:
+    """On Linux a compiled kernel holds up to thousands of a process's memory maps, and XLA aborts when they run out."""
+    if _has_compiled.is_set() and _MOST_MAPS.exists():
+        _has_compiled.clear()
+        if _MAPS.read_bytes().count(b"\n") > int(_MOST_MAPS.read_text()) * 0.7:
+            jax.clear_caches()
+
+
 def _run(kernel: Kernel, parameters: Any, data: Data) -> Any:
+    _has_compiled.set()
     return kernel(parameters, data)
 
 
 def _run_packed(kernel: Kernel, arguments: Packed) -> Packed:
-    leaves, structure = jax.tree.flatten(kernel(*unpack(arguments, arguments.arrays)))
+    leaves, structure = jax.tree.flatten(_run(kernel, *unpack(arguments, arguments.arrays)))
     return pack(structure, leaves, jnp)
 
 

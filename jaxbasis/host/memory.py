@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import jax
 
@@ -9,6 +10,8 @@ from jaxbasis.host.precision import default_device
 
 # Anything smaller is let through without a look.
 _SMALL = 2**28
+# Where a container sees its own limit, under either version of Linux's control groups.
+_CONTAINER = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_memory(what: str, needed: float) -> None:
@@ -24,8 +27,6 @@ def _most() -> float:
         return float("inf")
     import resource
 
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return min(
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        *(limit if limit > 0 else float("inf") for limit in limits),
-    )
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits += [int(text) for path in _CONTAINER if path.exists() and (text := path.read_text().strip()).isdigit()]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(limit for limit in limits if limit > 0)])

@@ -27,10 +27,10 @@ def rounding_squares(total: Array) -> Array:
     return (EXACT * eps(total)) ** 2 * total + float(jnp.finfo(total.dtype).tiny) / eps(total)
 
 
-def statistics(squares: Squares, n: Array, log_weights: Array, rank: Array, edf: Array, status: Array) -> Statistics:
+def statistics(
+    squares: Squares, floor: Array, n: Array, log_weights: Array, rank: Array, edf: Array, status: Array
+) -> Statistics:
     """With σ² = rss / n, the maximum of Σ log N(yᵢ; ŷᵢ, σ² / wᵢ). σ² counts as a parameter."""
-    # A mean is fitted to an eps or two, so less of it is allowed for: in float32, 16 eps of it can hide a whole curve.
-    floor = rounding_squares(squares.null + squares.total / 16)
     count = jnp.maximum(n, 1).astype(squares.rss.dtype)
     rss = jnp.where(is_usable(status), jnp.where(squares.rss > floor, squares.rss, floor), 1)
     loglik = (log_weights - count * (jnp.log(rss) - jnp.log(count) + (1 + math.log(2 * math.pi)))) / 2

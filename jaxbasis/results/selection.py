@@ -84,8 +84,8 @@ class Selection(Batched):
         """Each dataset's winner at `x`. The arguments are those of `Fit.predict`."""
         moved = read_request([each.frames.model for each in self._winners], derivative, scale, offset, wrt)
         result = None
-        for family, winners in enumerate(self._winners):
-            won = (self._verdict.family == family) & (self.best >= 0)
+        for group, winners in enumerate(self._winners):
+            won = (self._verdict.family == group) & (self.best >= 0)
             status = namespace(won).where(won, self.status, int(Status.OK))
             frame = self._frame(winners)
             values = curve_at(frame, where_each(won, winners.coef, np.nan, 1), status, x, moved)
@@ -108,8 +108,8 @@ class Selection(Batched):
     @property
     def fit(self) -> Fit:
         """The winner's whole `Fit`. From a list, whose sizes differ, only for one dataset and outside `jit`."""
-        family = 0 if self._members[0].capacities is None else self._only_family()
-        winners, capacities = self._winners[family], self._members[family].capacities
+        group = 0 if self._members[0].capacities is None else self._only_group()
+        winners, capacities = self._winners[group], self._members[group].capacities
         estimate = Estimate(
             self._frame(winners), where_each(self.best >= 0, winners.coef, np.nan, 1), self._verdict.statistics
         )
@@ -117,7 +117,7 @@ class Selection(Batched):
             estimate = _without_padding(estimate, capacities[int(winners.best)])
         return Fit(self._run(Kernel(report), estimate, estimate.coef.shape[-1] ** 2))
 
-    def _only_family(self) -> int:
+    def _only_group(self) -> int:
         if self.shape:
             raise ValueError(f"The {self.shape} datasets have winners of different sizes. Pick one: selection[i].fit.")
         if is_traced(self.best):

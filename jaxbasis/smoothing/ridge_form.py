@@ -16,6 +16,7 @@ from jaxbasis.designs.design import Design, to_band, to_square
 from jaxbasis.likelihood.gaussian import EXACT, rounding_squares
 from jaxbasis.solvers.cholesky import factorise
 from jaxbasis.solvers.qr import orthonormalise
+from jaxbasis.solvers.solver import centred
 
 # Adding this many eps of its diagonal lets Cholesky factor a Gram matrix with empty knot intervals.
 _JITTER = {"float64": 1000, "float32": 0}
@@ -79,9 +80,7 @@ def ridge_form(
     design: Design, weights: Array, y: Array, n: Array, penalty: Array, penalised: np.ndarray, fallback: bool
 ) -> tuple[RidgeForm, Bool[Array, " batch"]]:
     """Also which datasets are settled. Without `fallback`, those for which the Gram matrix will not do are not."""
-    total, ones = (weights * y**2).sum(1), design.ones(y)
-    if design.constant:
-        y = y - divide((weights * ones * y).sum(1), design.total_weight(weights))[:, None] * ones
+    total, (_, y) = (weights * y**2).sum(1), centred(design, weights, y)
     *quick, settled = _by_cholesky(design, weights, y, penalised)
     found = quick
 

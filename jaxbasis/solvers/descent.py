@@ -15,7 +15,7 @@ from jaxbasis.core.pytree import per_dataset
 from jaxbasis.designs.design import Design
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky
-from jaxbasis.solvers.solver import Progress, Solution, Solver, squares_of
+from jaxbasis.solvers.solver import Progress, Solution, Solver, centred, squares_of
 
 # A hundredth, and in float32 a tenth, of what `cross_check` allows.
 _DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-4}
@@ -48,19 +48,20 @@ class Descent(Solver):
     def __post_init__(self) -> None:
         check_settings(self.optimizer, self.max_steps, self.tol)
 
+    @property
+    def recorded(self) -> int:
+        return (self.max_steps or 0) if self.history else 0
+
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
         closed = Cholesky().minimise(design, weights, y, fallback=True)
-        ones = design.ones(y)
-        total = design.total_weight(weights)
-        level = divide((weights * ones * y).sum(1), total) if design.constant else jnp.zeros_like(total)
-        centred = y - level[:, None] * ones
+        level, left = centred(design, weights, y)
         # Where y varies by rounding alone, there is nothing to descend to.
-        flat = (weights * centred**2).sum(1) <= (eps(y) * level) ** 2 * total
+        flat = (weights * left**2).sum(1) <= (eps(y) * level) ** 2 * design.total_weight(weights)
 
         def rss(fitted: Array, y: Array, weights: Array) -> Array:
             return (weights * (y - fitted) ** 2).sum()
 
-        arguments = jnp.where(flat[:, None], 0, centred), weights
+        arguments = jnp.where(flat[:, None], 0, left), weights
         coef, converged, progress = self.descend(design, weights, closed.factor, level, rss, arguments)
         squares = squares_of(design, weights, y, coef.T)
         return closed._replace(coef=coef, squares=squares, converged=converged, progress=progress)

@@ -12,7 +12,7 @@ from jaxbasis.bases.ranges import ROUNDING
 from jaxbasis.core.arrays import divide, einsum, eps
 from jaxbasis.designs.design import Band, Design, to_band
 from jaxbasis.solvers import triangular
-from jaxbasis.solvers.solver import Solution, Solver, rounding_floor, squares_of
+from jaxbasis.solvers.solver import Solution, Solver, centred, rounding_floor, squares_of
 
 # A column is dropped when less than this share of its centred norm is left. The first is R's.
 _COLLINEAR = {"float64": 1e-7, "float32": 1e-4}
@@ -28,11 +28,9 @@ class QR(Solver):
         def fit(values: Array) -> Array:
             return triangular.backward(factor, (q * (jnp.sqrt(weights) * values)[:, None]).sum(2).T)
 
-        level, ones = jnp.zeros_like(y[:, 0]), design.ones(y)
-        if design.constant == "sum":
-            # With some of the splines dropped, the others might make up a large mean only by huge coefficients.
-            level = divide((weights * ones * y).sum(1), design.total_weight(weights))
-        coef = fit(y - level[:, None] * ones) + level[None]
+        # With some splines dropped, the others might make up a large mean only by huge coefficients.
+        level, left = centred(design, weights, y) if design.constant == "sum" else (jnp.zeros_like(y[:, 0]), y)
+        coef = fit(left) + level[None]
         coef += fit(y - design.matvec(coef))
         done = jnp.ones(len(y), bool)
         return Solution(coef.T, squares_of(design, weights, y, coef), jnp.moveaxis(factor, -1, 0), slack, done, done)

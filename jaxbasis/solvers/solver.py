@@ -41,6 +41,11 @@ class Solver(ABC):
     hasty: ClassVar[bool] = False
     """Whether it is quicker without its fallback, and then takes NaN in y, and weights that are boolean."""
 
+    @property
+    def recorded(self) -> int:
+        """How many numbers it was asked to keep of each dataset's progress."""
+        return 0
+
     @abstractmethod
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
         """Weights and y are finite, with a row for every dataset. Without `fallback`, some may be left unsettled."""
@@ -49,6 +54,14 @@ class Solver(ABC):
 def squares_of(design: Design, weights: Array, y: Array, coef: Float[Array, "p batch"]) -> Squares:
     """The sums of squares from explicit residuals, which do not cancel."""
     return Squares((weights * (y - design.matvec(coef)) ** 2).sum(1), null_squares(weights, y), (weights * y**2).sum(1))
+
+
+def centred(design: Design, weights: Array, y: Array) -> tuple[Float[Array, " batch"], Array]:
+    """The mean of y, or 0 unless the span holds the constant, and y less that."""
+    if not design.constant:
+        return jnp.zeros_like(y[:, 0]), y
+    level = divide((weights * design.ones(y) * y).sum(1), design.total_weight(weights))
+    return level, y - level[:, None] * design.ones(y)
 
 
 def null_squares(weights: Array, y: Array) -> Array:
