@@ -162,8 +162,8 @@ def bind_datasets(basis: Any, digests: Sequence[Any]) -> Any:
 
 def textbook_matrix(basis: Any, data: Data) -> Float[Array, "batch n m"]:
     def one(own: Any, x: Variables) -> Array:
-        filled, finite = without_gaps(x)
-        return jnp.where(finite & own.valid(), own.columns(filled), jnp.nan).T
+        x, finite = without_gaps(x)
+        return jnp.where(finite & own.valid(), own.columns(x), jnp.nan).T
 
     return per_dataset(one, basis, data.x)
 

@@ -12,8 +12,9 @@ from jax import Array, lax
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Variables
-from jaxbasis.bases.ranges import without_gaps
+from jaxbasis.bases.ranges import filled
 from jaxbasis.bases.term import Term
+from jaxbasis.core.arrays import map_alike
 from jaxbasis.host.values import Column
 
 
@@ -98,7 +99,7 @@ class Custom(Term):
         return jnp.where(smooth, Term.columns(guarded, stand_in), rough)
 
     def fill(self, digest: Any) -> Self:
-        values = abs(Term.columns(lax.stop_gradient(self), without_gaps(lax.stop_gradient(digest))[0]))
+        values = abs(Term.columns(lax.stop_gradient(self), map_alike(filled, lax.stop_gradient(digest))))
         largest = jnp.where(jnp.isfinite(values), values, 0).max(1)
         return self._replace(scale=jnp.where(largest > np.finfo(values.dtype).tiny ** 0.5, largest, 1))
 

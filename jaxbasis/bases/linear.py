@@ -39,10 +39,10 @@ class Linear(Term):
         return tuple(self.labels)
 
     def row(self, *x: Array) -> Array:
-        return jnp.stack([value + self.offset(i) for i, value in enumerate(x)])
+        return jnp.stack(x) + self.offset(None)
 
     def fill(self, digest: Any) -> Self:
-        low, high = map(jnp.stack, zip(*map(finite_range, lax.stop_gradient(digest)), strict=True))
+        low, high = finite_range(lax.stop_gradient(jnp.stack(digest)))
         # Subtracting the value nearest to 0 costs no other value a digit, however far off an outlier lies.
         return self._replace(shift=jnp.clip(0, low, high), scale=extent(low, high))
 
@@ -51,10 +51,10 @@ class Linear(Term):
 
     def to_textbook(self, coef: Array) -> Array:
         slopes = coef[1:] / self.scale
-        return jnp.concatenate([coef[:1] - matmul(slopes, self.row(*self.shift)), slopes])
+        return jnp.concatenate([coef[:1] - matmul(slopes, self.shift + self.offset(None)), slopes])
 
     def noise(self) -> Array:
-        return jnp.stack([self.magnitude(shift, i) for i, shift in enumerate(self.shift)]) / self.scale
+        return self.magnitude(self.shift, None) / self.scale
 
     def moved(self, by: Sequence[Any]) -> Self:
         return self._replace(shift=None, scale=None)

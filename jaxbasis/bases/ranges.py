@@ -1,6 +1,5 @@
 """The range of one dataset's variable, which may have gaps, be constant or be empty."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import eps
+from jaxbasis.core.arrays import eps, everywhere, map_alike
 
 # Values closer than this many eps of their size differ by rounding alone, as 0.3 and 0.1 + 0.2 do.
 ROUNDING = 8
 
 
-def finite_range(x: Float[Array, " n"]) -> tuple[Array, Array]:
+def finite_range(x: Float[Array, "... n"]) -> tuple[Array, Array]:
     """The least and greatest finite values, or (0, 0) if there are none."""
     finite = jnp.isfinite(x)
-    low, high = jnp.where(finite, x, jnp.inf).min(), jnp.where(finite, x, -jnp.inf).max()
+    low, high = jnp.where(finite, x, jnp.inf).min(-1), jnp.where(finite, x, -jnp.inf).max(-1)
     return jnp.where(low <= high, low, 0), jnp.where(low <= high, high, 0)
 
 
@@ -31,17 +30,15 @@ def extent(low: Array, high: Array) -> Array:
     return jnp.where(is_point(low, high), jnp.where(low == 0, 1, abs(low)), high - low)
 
 
-def without_gaps(x: Sequence[Array], *, snap: bool = False) -> tuple[list[Array], Bool[Array, " n"]]:
-    """Variables with harmless values where they were not finite, and the rows in which all were.
+def filled(x: Float[Array, "... n"], *, snap: bool = False) -> Array:
+    """Harmless values where x is not finite. With `snap`, an x that is constant but for rounding becomes constant."""
+    low, high = (end[..., None] for end in finite_range(lax.stop_gradient(x)))
+    return jnp.where(jnp.isfinite(x) & ~is_point(low, high) if snap else jnp.isfinite(x), x, low)
 
-    With `snap`, a variable that is constant but for rounding becomes constant.
-    """
-    filled = []
-    for variable in x:
-        low, high = finite_range(lax.stop_gradient(variable))
-        keep = jnp.isfinite(variable) & ~is_point(low, high) if snap else jnp.isfinite(variable)
-        filled.append(jnp.where(keep, variable, low))
-    return filled, functools.reduce(jnp.logical_and, map(jnp.isfinite, x))
+
+def without_gaps(x: Sequence[Array]) -> tuple[list[Array], Bool[Array, " n"]]:
+    """The variables `filled`, and the rows in which all were finite."""
+    return map_alike(filled, x), everywhere(jnp.isfinite, x)
 
 
 def with_tails(polynomials: Callable[[Array], Any], u: Array, straight: bool) -> Any:

@@ -109,8 +109,9 @@ class Term(Basis):
         """This term with an amount per variable added to its locations."""
         return self
 
-    def offset(self, variable: int = 0) -> Any:
-        return 0 if self.origin is None else self.origin[variable]
+    def offset(self, variable: int | None = 0) -> Any:
+        """The origin of one variable, or with None of each."""
+        return 0 if self.origin is None else jnp.stack(self.origin) if variable is None else self.origin[variable]
 
     def with_origin(self, origin: Sequence[Any]) -> Self:
         return self.moved([-each for each in origin])._replace(origin=tuple(origin))
@@ -123,7 +124,7 @@ class Term(Basis):
         by = [each.astype(float) if isinstance(each, np.ndarray) else each for each in term.origin or ()]
         return term.moved(by)._replace(origin=None)
 
-    def magnitude(self, local: Array, variable: int = 0) -> Array:
+    def magnitude(self, local: Array, variable: int | None = 0) -> Array:
         """The size, to which its rounding error is in proportion, of an x that is `local` from the origin."""
         return abs(local) + abs(self.offset(variable)) * (float(np.finfo(float).eps) / eps(local))
 

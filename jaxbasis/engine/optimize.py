@@ -20,7 +20,7 @@ from jaxbasis.engine.units import in_own_units
 from jaxbasis.likelihood.gaussian import EXACT
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
-from jaxbasis.solvers.marquardt import levenberg_marquardt, solve_symmetric
+from jaxbasis.solvers.marquardt import has_run_off, levenberg_marquardt, solve_symmetric
 from jaxbasis.solvers.solve import solve
 
 Steps = Float[Array, "batch q"]
@@ -32,6 +32,8 @@ _STALL_MARQUARDT, _STALL_OTHERS = (10, 1e-2), (200, 1e-3)
 _RESTING = 1e-6
 # The curvature costs a pass over the data for each parameter. With more than these, L-BFGS is cheaper.
 _MOST_FOR_MARQUARDT = 100
+# With up to this many parameters, a search that has stalled tries long moves of each before it stops.
+_MOST_PROBED, _PROBES = 10, 3
 # The search works on this fraction of a chunk at a time.
 BLOCKS = 8
 
@@ -116,6 +118,16 @@ class _Walk(NamedTuple):
     done: Array
 
 
+def _probe(steps: Steps, turn: Array) -> Steps:
+    """No short step parts two terms that have run together, or brings back one that has run off to where it is flat.
+
+    So each parameter in turn goes back to its start, and far up, and far down.
+    """
+    kind, reach = turn[:, None] % _PROBES, jnp.maximum(abs(steps), 1) / 2
+    moved = jnp.where(kind == 0, 0, jnp.where(kind == 1, steps + reach, steps - reach))
+    return jnp.where(turn[:, None] // _PROBES == jnp.arange(steps.shape[1], dtype=turn.dtype)[None], moved, steps)
+
+
 def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> Minimum:
     """The best steps seen."""
     import optax
@@ -125,6 +137,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
     optimizer = optax.with_extra_args_support(levenberg_marquardt() if marquardt else search.optimizer or optax.lbfgs())
     max_steps = search.max_steps or (500 if marquardt else 10_000)
     patience, least_gain = _STALL_MARQUARDT if marquardt else _STALL_OTHERS
+    probes = _PROBES * q if marquardt and q <= _MOST_PROBED and search.allows is None else 0
     tol = search.tol or max(1e-10, 4 * eps(at_start))
 
     def look(start: Model, sample: Sample, steps: Steps) -> tuple[Array, Steps, Array | None]:
@@ -150,9 +163,14 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         if search.allows is not None:
             allowed = search.allows(moved_by(take_datasets(start, index), walk.steps, search.fields), index)
             rss = jnp.where(allowed | (walk.taken == 0), rss, jnp.inf)
-        worthwhile = jnp.maximum(least_gain / jnp.maximum(own.n, 1).astype(rss.dtype), tol)
-        better, gained = rss < walk.least, rss < walk.mark * (1 - worthwhile)
+        probed = walk.idle >= patience
+        worthwhile = jnp.maximum(
+            jnp.where(probed, 1, least_gain).astype(rss.dtype) / jnp.maximum(own.n, 1).astype(rss.dtype), tol
+        )
+        gained = rss < walk.mark * (1 - worthwhile)
+        better = (rss < walk.least) & (gained | ~probed)
         seen = walk._replace(
+            inner=choose(probed & gained, spread(fresh, len(rss)), walk.inner) if probes else walk.inner,
             best=choose(better, walk.steps, walk.best),
             least=jnp.where(better, rss, walk.least),
             first=jnp.where(walk.taken == 0, rss, walk.first),
@@ -161,18 +179,24 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         )
         updates, inner = jax.vmap(update)(jnp.arange(count)[index], seen, rss, slope, curvature)
         # A start that is invalid has nowhere to go, nor has a fit that is exact.
-        done = (seen.idle >= patience) | (seen.least <= take_datasets(exact, index)) | jnp.isinf(seen.least)
+        done = (seen.idle >= patience + probes) | (seen.least <= take_datasets(exact, index)) | jnp.isinf(seen.least)
         if marquardt:
-            done |= (inner.promised * seen.first <= tol * seen.least) & (inner.damping < 1)
-        return seen._replace(steps=walk.steps + updates, inner=inner, taken=walk.taken + 1, done=done)
+            arrived = (inner.promised * seen.first <= tol * seen.least) & (inner.damping < 1) & (seen.idle < patience)
+            if probes:
+                lost = arrived & ~done & has_run_off(inner)
+                seen, arrived = seen._replace(idle=jnp.where(lost, patience, seen.idle)), arrived & ~lost
+            done |= arrived
+        steps = walk.steps + updates
+        steps = choose(seen.idle >= patience, _probe(seen.best, seen.idle - patience), steps) if probes else steps
+        return seen._replace(steps=steps, inner=inner, taken=walk.taken + 1, done=done)
 
     def going(walk: _Walk) -> Array:
         return ~walk.done & (walk.taken <= max_steps)
 
     exact = eps(at_start) ** 2 * (sample.weights * sample.y**2).sum(1)
     infinite, zero = jnp.full(count, jnp.inf, at_start.dtype), jnp.zeros(count, jnp.int32)
-    inner = spread(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], optimizer.init(at_start[0])), count)
-    walk = _Walk(at_start, inner, at_start, infinite, infinite, infinite, zero, zero, zero > 0)
+    fresh = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], optimizer.init(at_start[0]))
+    walk = _Walk(at_start, spread(fresh, count), at_start, infinite, infinite, infinite, zero, zero, zero > 0)
     walk = until_done(advance, going, walk, max(count // BLOCKS, 16))
     if q > _MOST_FOR_MARQUARDT:
         return Minimum(walk.best, walk.least, walk.taken - 1, walk.done & (walk.least < walk.first))

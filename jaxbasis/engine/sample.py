@@ -1,7 +1,6 @@
 """Which rows each dataset uses."""
 
 import functools
-import operator
 from typing import Any
 
 import equinox as eqx
@@ -10,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxbasis.bases.ranges import without_gaps
-from jaxbasis.core.arrays import namespace
-from jaxbasis.core.pytree import Data, Module, per_dataset
+from jaxbasis.bases.ranges import filled
+from jaxbasis.core.arrays import everywhere, map_alike, namespace
+from jaxbasis.core.pytree import Data, Module
 from jaxbasis.designs.design import Design
 from jaxbasis.likelihood.gaussian import rounding_squares
 
@@ -48,7 +47,7 @@ class Sample(Module):
 
 def wanted_rows(data: Data) -> Any:
     """The rows that are complete and have a weight, of NumPy or JAX arrays."""
-    complete = _all([~namespace(array).isnan(array) for array in jax.tree.leaves(data)])
+    complete = everywhere(lambda array: ~namespace(array).isnan(array), jax.tree.leaves(data))
     return complete if data.weights is None else complete & (data.weights != 0)
 
 
@@ -60,11 +59,11 @@ def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
     """
     y, weights = jnp.zeros_like(data.x[0][:1]) if data.y is None else data.y, data.weights
     x, wanted, invalid = list(data.x[:arity]), wanted_rows(data), jnp.zeros(1, bool)
-    sound = _all([jnp.isfinite(array) for array in jax.tree.leaves(data._replace(x=x))])
+    sound = everywhere(jnp.isfinite, jax.tree.leaves(data._replace(x=x)))
     sound = sound if weights is None else sound & (weights > 0)
     offset = None if data.offset is None else jnp.where(jnp.isfinite(data.offset), data.offset, 0)
     if careful:
-        x = [per_dataset(lambda variable: without_gaps([variable], snap=True)[0][0], each) for each in x]
+        x = map_alike(functools.partial(filled, snap=True), x)
         wanted, invalid = wanted & sound, (wanted & ~sound).any(1)
     y = jnp.where(wanted, y if careful else jnp.where(sound, y, jnp.nan), 0)
     # A sum of floats is the quickest count, where it is exact.
@@ -74,7 +73,3 @@ def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
     else:
         weights, log_weights = jnp.where(wanted, weights, 0), jnp.log(jnp.where(wanted, weights, 1)).sum(1)
     return Sample(x, y, weights, n, log_weights, invalid, careful, offset)
-
-
-def _all(conditions: list[Any]) -> Any:
-    return functools.reduce(operator.and_, conditions)

@@ -33,6 +33,10 @@ class _State(NamedTuple):
     damping: Array
     growth: Array
     longest: Array
+    scale: Array
+    """Each parameter's greatest curvature so far. Damping by the present one would let a flat parameter run wild."""
+    length: Array
+    """Of the step being tried, as a share of the longest."""
 
 
 def levenberg_marquardt() -> Any:
@@ -44,9 +48,8 @@ def levenberg_marquardt() -> Any:
             return jnp.asarray(value, params.dtype)
 
         blank = jnp.zeros_like(params)
-        return _State(
-            params, scalar(jnp.inf), blank, jnp.outer(blank, blank), scalar(0), scalar(_FIRST_DAMPING), scalar(2), blank
-        )
+        known = params, scalar(jnp.inf), blank, jnp.outer(blank, blank)
+        return _State(*known, scalar(0), scalar(_FIRST_DAMPING), scalar(2), blank, blank, scalar(1))
 
     def update(updates: Any, state: Any, params: Any = None, *, value: Array, curvature: Array, **_: Any) -> Any:
         better = value < state.value
@@ -56,19 +59,27 @@ def levenberg_marquardt() -> Any:
         point, value, grad, curvature = jax.tree.map(
             lambda new, old: jnp.where(better, new, old), (params, value, updates, curvature), tuple(state[:4])
         )
-        step = -solve_symmetric(curvature + jnp.diag(damping * jnp.diag(curvature)), grad)
+        scale = jnp.maximum(state.scale, jnp.diag(curvature))
+        step = -solve_symmetric(curvature + jnp.diag(damping * scale), grad)
         # Later a faint parameter means that two terms have run together, and a leap would lose one of them.
         reach = jnp.sqrt(divide(value, jnp.diag(curvature)))
         at_start = jnp.where(reach > _FAINT, reach / 3, _LONGEST_STEP)
         longest = jnp.where(jnp.isinf(state.value), at_start, state.longest)
-        step = step / jnp.maximum((abs(step) / jnp.maximum(longest, abs(point) / 2)).max(), 1)
+        # More damping alone may not shorten a step that failed, if that had been cut short.
+        length = (abs(step) / jnp.maximum(longest, abs(point) / 2)).max()
+        allowed = jnp.minimum(length, jnp.where(better, 1, state.length / 2))
+        step = step * divide(allowed, length)
         promised = -(step * (grad + matmul(curvature, step) / 2)).sum()
-        state = _State(
-            point, value, grad, curvature, promised, damping, jnp.where(better, 2, 2 * state.growth), longest
-        )
+        growth = jnp.where(better, 2, 2 * state.growth)
+        state = _State(point, value, grad, curvature, promised, damping, growth, longest, scale, allowed)
         return point + step - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)  # pyright: ignore[reportArgumentType]
+
+
+def has_run_off(states: _State) -> Array:
+    """For a batch of states: whether some parameter has lost nearly all the effect that it once had."""
+    return (jnp.diagonal(states.curvature, 0, 1, 2) < 1e-4 * states.scale).any(1)
 
 
 def solve_symmetric(matrix: Float[Array, "q q"], vector: Float[Array, " q"]) -> Float[Array, " q"]:

@@ -1,0 +1,116 @@
+"""What must hold of a fit of any other family: it solves its own equations, or its status says that it does not."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+
+import jaxbasis as jb
+from tests.oracles import slow
+from tests.properties.cases import COLUMNS, PENALTY_ROOTS, cases, span_of
+
+pytestmark = [slow, pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")]
+
+DRAWS = {
+    "poisson": lambda rng, eta: rng.poisson(np.exp(eta)),
+    "negative_binomial": lambda rng, eta: rng.poisson(np.exp(eta) * rng.gamma(3, 1 / 3, eta.shape)),
+    "binomial": lambda rng, eta: rng.binomial(5, special.expit(eta / 3)) / 5,
+    "gamma": lambda rng, eta: np.exp(eta) * rng.gamma(3, 1 / 3, eta.shape),
+}
+
+
+@st.composite
+def linked_cases(draw, family):
+    case, rng = draw(cases()), np.random.default_rng(draw(st.integers(0, 2**32)))
+    y = DRAWS[family](rng, np.sin(5 * case.x) + np.full(case.y.shape, draw(st.sampled_from([2, -1, 12]))))
+    if family != "binomial" and draw(st.booleans()):
+        y[:, 0] = 1e5
+    return case._replace(y=y + 0 * case.y, weights=case.weights**0.5, units=(case.units[0], 1, 1))
+
+
+def slopes(family, y, eta, theta):
+    """Each row's score in η, and its expected information."""
+    if family == "binomial":
+        return y - special.expit(eta), special.expit(eta) * special.expit(-eta)
+    mean = np.exp(eta)
+    share = {"poisson": 1, "gamma": 1 / mean}.get(family) if theta is None else theta / (theta + mean)
+    return (y - mean) * share, mean * share
+
+
+def penalty_rows(case, kind, fit, i):
+    """What the penalty's root makes of the coefficients. A P-spline's are reported less the first."""
+    root = case.penalty_root(kind, fit.smoothing[i].sum())
+    return root[:, 1:] @ fit.coef[i, 1:] if len(root) else np.zeros(0)
+
+
+@pytest.mark.parametrize(("family", "kind"), [*((each, "bspline") for each in DRAWS), ("poisson", "pspline")])
+@given(data=st.data())
+def test_a_newton_step_from_the_answer_gains_nothing(family, kind, data):
+    case = data.draw(linked_cases(family))
+    fit = case.fit(kind, family=family)
+    eta = case.fitted(fit, scale="link")
+    assert np.array_equal(fit.n, case.used.sum(1)) and (fit.status != jb.Status.INVALID).all()
+    for i in np.flatnonzero(fit.status <= jb.Status.RANK_DEFICIENT):
+        x, y, weights = case.dataset(i)
+        score, information = slopes(family, y, eta[i, case.used[i]], None if fit.theta is None else fit.theta[i])
+        u, clear = span_of(case, kind, x, weights * information, fit.smoothing[i].sum())
+        if clear:
+            pearson = np.sqrt(weights) * score / np.sqrt(np.maximum(information, 1e-300))
+            step = u.T @ np.r_[pearson, -penalty_rows(case, kind, fit, i)]
+            assert step @ step < 1e-6 * max(1, fit.deviance[i]) and fit.rank[i] == u.shape[1]
+    # Refusing every dataset would pass so far. With no y at its limit there is a maximum, and on even x it is found.
+    for i in np.flatnonzero(fit.status == jb.Status.NOT_CONVERGED):
+        x, y, weights = case.dataset(i)
+        tame = y.min() > 0 and y.max() < (1 if family == "binomial" else 100 * y.min())
+        assert not (tame and span_of(case, kind, x, weights, fit.smoothing[i].sum())[1] and fit.n[i] > 9)
+
+
+def laplace_reml(columns, y, weights, lam, coef):
+    """For Poisson counts under a P-spline's penalty, by damped Newton steps from `coef`."""
+    root = np.sqrt(lam) * PENALTY_ROOTS["pspline"]
+
+    def loss(coef):
+        eta = np.minimum(columns @ coef, 200)
+        return weights @ (np.exp(eta) - y - y * (eta - np.log(np.maximum(y, 1)))) + ((root @ coef) ** 2).sum() / 2
+
+    for _ in range(200):
+        mean = np.exp(columns @ coef)
+        factor = np.linalg.qr(np.r_[columns * np.sqrt(weights * mean)[:, None], root], mode="r")
+        half = np.linalg.solve(factor.T, columns.T @ (weights * (y - mean)) - root.T @ (root @ coef))
+        if half @ half < 1e-10:
+            break
+        step = np.linalg.solve(factor, half)
+        coef = min((coef + step / 2**k for k in range(20)), key=loss)
+    return loss(coef) + np.log(abs(np.diag(factor))).sum() - len(root) * np.log(lam) / 2
+
+
+@given(case=linked_cases("poisson"))
+def test_no_other_lambda_has_a_better_laplace_score(case):
+    fit = case.fit("pspline", family="poisson")
+    for i in np.flatnonzero((fit.status == 0) & (fit.n > 9))[:2]:
+        x, y, weights = case.dataset(i)
+        if span_of(case, "pspline", x, weights, fit.smoothing[i, 0])[1]:
+            coef, columns = fit.coef[i, 0] + np.r_[0, fit.coef[i, 1:]], COLUMNS["pspline"](x, None)
+            ours, *others = (
+                laplace_reml(columns, y, weights, lam, coef) for lam in (fit.smoothing[i, 0], *np.logspace(-3, 5, 5))
+            )
+            assert ours < min(others) + 1e-2 + 1e-9 * abs(ours)
+
+
+@pytest.mark.parametrize("family", ["huber", "bisquare"])
+@given(case=cases())
+def test_a_robust_fit_is_least_squares_under_its_own_weights(family, case):
+    case = case._replace(y=case.y + 30 * (np.arange(case.y.shape[1]) % 9 == 0))
+    fit = case.fit("bspline", family=family)
+    residuals = case.y - case.fitted(fit)
+    for i in np.flatnonzero(fit.status <= jb.Status.RANK_DEFICIENT):
+        x, y, weights = case.dataset(i)
+        left = np.sqrt(weights) * residuals[i, case.used[i]]
+        scale, rounding = np.median(abs(left)) / special.ndtri(0.75), 1e-9 * np.sqrt(weights @ y**2)
+        z = abs(left) / max(scale, rounding)
+        kept = 1.345 / np.maximum(z, 1.345) if family == "huber" else (1 - np.minimum(z / 4.685, 1) ** 2) ** 2
+        u, clear = span_of(case, "bspline", x, weights * kept, 0)
+        if clear and scale > rounding:
+            assert fit.sigma[i] / case.units[1] / np.sqrt(case.units[2]) == pytest.approx(scale, rel=1e-5)
+            assert np.linalg.norm(u.T @ (np.sqrt(kept) * left)) < 1e-4 * scale + rounding
