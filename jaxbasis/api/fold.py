@@ -13,7 +13,7 @@ from jaxbasis.core.pytree import Data
 from jaxbasis.engine.estimate import Reported
 from jaxbasis.engine.sample import wanted_rows
 from jaxbasis.engine.tall import Totals, block_grams, block_rows, conclude
-from jaxbasis.engine.units import Units, size_near
+from jaxbasis.engine.units import Units, size_of
 from jaxbasis.host.call import widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.memory import check_memory
@@ -73,9 +73,10 @@ class Fold:
     def _find_units(self, part: Data) -> None:
         """The level is that of the first rows, and the size that of the first in which y is not all 0."""
         used = wanted_rows(part) & np.isfinite(part.y)
+        used &= True if part.weights is None else np.isfinite(part.weights)
         y = part.y[used].astype(widest((), 1).dtype, copy=False)
-        if largest := abs(y if part.weights is None else y * np.sqrt(abs(part.weights[used]))).max(initial=0):
-            self.size = float(size_near(largest.astype(y.dtype)))
+        if y.any():
+            self.size = float(size_of(y, np.ones(1, y.dtype) if part.weights is None else part.weights[used]))
         if self.level is None and len(y):
             self.level = float(np.mean(y, dtype=float))
 

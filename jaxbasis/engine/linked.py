@@ -84,7 +84,7 @@ def _optimise(
     Where every y is `extreme` there is no λ to seek, but the curve still goes on its way to that limit.
     """
     fixed, family = lax.stop_gradient(setting), unknowns.family
-    data, lam, starts, bounds, settled = fixed.data, fixed.smoothing, [], [], True
+    data, lam, starts, bounds, balance = fixed.data, fixed.smoothing, [], [], None
     guess = family.guess(data.y, data.weights)
     eta = family.link(guess)
     weights = data.weights * family.slopes(guess, eta, 4 * data.shape)[1]
@@ -108,7 +108,9 @@ def _optimise(
         setting = setting.at(unknowns, lam)
         return setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, settled
     low, high = jnp.concatenate(bounds, axis=1)
-    found = laplace.search(unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip | extreme, fallback)
+    found = laplace.search(
+        unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip | extreme, fallback, balance
+    )
     coef, arrived = unknowns.iterate(fixed.at(unknowns, found.rho).data, found.notes.T, skip, fallback)
     converged = arrived & found.done & jnp.isfinite(found.value)
     if not family.has_dispersion:

@@ -73,7 +73,7 @@ def in_own_units(sample: Sample, model: Model, hasty: bool = False) -> tuple[Sam
     if model.family in LINKED or (hasty and y.dtype == jnp.float64):
         return sample, Units()
     weights = lax.stop_gradient(sample.weights).astype(y.dtype)
-    size = size_near(jnp.where(used, abs(y) * jnp.sqrt(weights), 0).max(1))
+    size = size_of(jnp.where(used, y, 0), weights)
     if y.dtype == jnp.float64 or not model.intercept:
         return sample._replace(y=jnp.where(used, sample.y, 0) / size[:, None]), Units(size)
     # Subtracting the value nearest to 0 costs no other value a digit, however far off an outlier lies.
@@ -83,11 +83,15 @@ def in_own_units(sample: Sample, model: Model, hasty: bool = False) -> tuple[Sam
     return sample._replace(y=own, rounding=(eps(y) * level / size) ** 2 * weights.sum(1)), Units(size, level)
 
 
-def size_near(largest: Any) -> Any:
-    """One of a few powers of two, so that ordinary data keep the size 1 and dividing by a size is exact."""
-    xp, step = namespace(largest), np.finfo(largest.dtype).maxexp // 8
-    sizes = xp.asarray([2.0 ** (step * k) for k in range(-7, 8)], largest.dtype)
-    return sizes[xp.clip((xp.frexp(largest)[1] + step // 2) // step, -7, 7) + 7]
+def size_of(y: Float[Any, "... n"], weights: Any) -> Float[Any, " ..."]:
+    """Of a few powers of two, that nearest the largest √w |y|. Ordinary data keep the size 1, and dividing is exact."""
+    xp, step = namespace(y), np.finfo(y.dtype).maxexp // 8
+    # The product itself may be out of range.
+    heaviest = xp.maximum(weights.max(-1), np.finfo(y.dtype).tiny)
+    largest = (abs(y) * (xp.sqrt(abs(weights)) * (1 / xp.sqrt(heaviest))[..., None])).max(-1)
+    exponent = xp.where(largest > 0, xp.frexp(largest)[1] + xp.frexp(heaviest)[1] // 2, 0)
+    sizes = xp.asarray([2.0 ** (step * k) for k in range(-7, 8)], y.dtype)
+    return sizes[xp.clip((exponent + step // 2) // step, -7, 7) + 7]
 
 
 def moderate(total: Float[Array, " batch"], y: Float[Array, "batch n"]) -> Bool[Array, " batch"]:

@@ -16,12 +16,13 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import einsum
-from jaxbasis.core.pytree import take_datasets
+from jaxbasis.core.pytree import choose_last, take_datasets
 from jaxbasis.core.rules import Push, with_derivative
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.likelihood.family import Family
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import loss_and_volume_slopes
+from jaxbasis.smoothing.ridge_form import Balance
 from jaxbasis.smoothing.solve import standardised, strength
 from jaxbasis.solvers import irls, triangular
 from jaxbasis.solvers.cholesky import Unrefined
@@ -33,6 +34,10 @@ from jaxbasis.solvers.solve import solve
 _LAST_GAIN = 1e-8
 # Where IRLS has failed three times, λ is on its way to separating the data.
 _FAILURE_COST = 34
+# A supple start is this far below the log λ at which penalty and data balance, and a stiff one so far above the last.
+_SUPPLE, _STIFF = 4, 2
+# A later start's minimum must be lower by this much to count as another.
+_ANOTHER = 1e-3
 
 
 class Unknowns(NamedTuple):
@@ -66,9 +71,20 @@ class Setting(NamedTuple):
 
 
 def search(
-    unknowns: Unknowns, setting: Setting, start: newton.Rho, bounds: Any, coef: Array, skip: Array, fallback: bool
+    unknowns: Unknowns,
+    setting: Setting,
+    start: newton.Rho,
+    bounds: Any,
+    coef: Array,
+    skip: Array,
+    fallback: bool,
+    balance: Balance | None,
 ) -> newton.Found:
-    """Its notes are the coefficients, transposed."""
+    """Its notes are the coefficients, transposed.
+
+    The score may have a minimum at a supple curve and one at a stiff curve, so the search starts again on the side
+    where it did not end. Far below the `balance` of penalty and data the signal is clear, and it does not.
+    """
 
     def look(rho: newton.Rho, coef: Array, index: Any) -> newton.Look:
         own = take_datasets(setting, index).at(unknowns, rho)
@@ -78,9 +94,25 @@ def search(
 
     # A saturated log-likelihood is a sum of terms of about this size.
     size, block = 10 * setting.data.weights.sum(1), irls.block_of(len(coef), setting.data.y.shape[1] * 2, 8)
-    return newton.minimise(
-        look, start, bounds, size, skip, coef.T, block=block, last_gain=_LAST_GAIN, failure_cost=_FAILURE_COST
-    )
+
+    def descend(start: newton.Rho, skip: Array, notes: Array) -> newton.Found:
+        return newton.minimise(
+            look, start, bounds, size, skip, notes, block=block, last_gain=_LAST_GAIN, failure_cost=_FAILURE_COST
+        )
+
+    if balance is None:
+        return descend(start, skip, coef.T)
+    _, middle, top = balance
+
+    def round_of(index: Array, best: newton.Found) -> newton.Found:
+        rho, first, supple = best.rho[: len(middle)], index == 0, index == 1
+        doubtful = jnp.where(supple, rho > middle, (rho > middle - _SUPPLE) & (rho < top)) & ~first
+        rho = jnp.where(doubtful, jnp.where(supple, middle - _SUPPLE, top + _STIFF), rho)
+        found = descend(best.rho.at[: len(middle)].set(rho), skip | ~(first | doubtful.any(0)), best.notes)
+        return choose_last(first | (found.done & (found.value < best.value - _ANOTHER)), found, best)
+
+    # A loop compiles the descent once.
+    return lax.fori_loop(0, 3, round_of, newton.Found(start, jnp.full_like(start[0], jnp.inf), skip, coef.T))
 
 
 def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Array, coef: Array, kept: Array) -> Array:

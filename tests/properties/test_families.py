@@ -38,10 +38,10 @@ def slopes(family, y, eta, theta):
     return (y - mean) * share, mean * share
 
 
-def penalty_rows(case, kind, fit, i):
-    """What the penalty's root makes of the coefficients. A P-spline's are reported less the first."""
+def penalty_pull(case, kind, fit, i):
+    """Sω. A P-spline's coefficients are reported less the first."""
     root = case.penalty_root(kind, fit.smoothing[i].sum())
-    return root[:, 1:] @ fit.coef[i, 1:] if len(root) else np.zeros(0)
+    return root.T @ (root[:, 1:] @ fit.coef[i, 1:]) if len(root) else 0
 
 
 @pytest.mark.parametrize(("family", "kind"), [*((each, "bspline") for each in DRAWS), ("poisson", "pspline")])
@@ -56,8 +56,10 @@ def test_a_newton_step_from_the_answer_gains_nothing(family, kind, data):
         score, information = slopes(family, y, eta[i, case.used[i]], None if fit.theta is None else fit.theta[i])
         u, clear = span_of(case, kind, x, weights * information, fit.smoothing[i].sum())
         if clear:
-            pearson = np.sqrt(weights) * score / np.sqrt(np.maximum(information, 1e-300))
-            step = u.T @ np.r_[pearson, -penalty_rows(case, kind, fit, i)]
+            pull = COLUMNS[kind](x, case.knots).T @ (weights * score) - penalty_pull(case, kind, fit, i)
+            rows = u.T @ case.rows(kind, x, weights * information, fit.smoothing[i].sum())
+            norms = np.linalg.norm(rows, axis=0) + 1e-300
+            step = np.linalg.lstsq((rows / norms).T, pull / norms)[0]
             assert step @ step < 1e-6 * max(1, fit.deviance[i]) and fit.rank[i] == u.shape[1]
     # Refusing every dataset would pass so far. With no y at its limit there is a maximum, and on even x it is found.
     for i in np.flatnonzero(fit.status == jb.Status.NOT_CONVERGED):
@@ -101,7 +103,7 @@ def test_no_other_lambda_has_a_better_laplace_score(case):
 @pytest.mark.parametrize("family", ["huber", "bisquare"])
 @given(case=cases())
 def test_a_robust_fit_is_least_squares_under_its_own_weights(family, case):
-    case = case._replace(y=case.y + 30 * (np.arange(case.y.shape[1]) % 9 == 0))
+    case = case._replace(y=case.y + 30 * (np.arange(case.y.shape[1]) % 9 == 0), units=(*case.units[:2], 1))
     fit = case.fit("bspline", family=family)
     residuals = case.y - case.fitted(fit)
     for i in np.flatnonzero(fit.status <= jb.Status.RANK_DEFICIENT):
@@ -112,5 +114,5 @@ def test_a_robust_fit_is_least_squares_under_its_own_weights(family, case):
         kept = 1.345 / np.maximum(z, 1.345) if family == "huber" else (1 - np.minimum(z / 4.685, 1) ** 2) ** 2
         u, clear = span_of(case, "bspline", x, weights * kept, 0)
         if clear and scale > rounding:
-            assert fit.sigma[i] / case.units[1] / np.sqrt(case.units[2]) == pytest.approx(scale, rel=1e-5)
+            assert fit.sigma[i] / case.units[1] == pytest.approx(scale, rel=1e-5)
             assert np.linalg.norm(u.T @ (np.sqrt(kept) * left)) < 1e-4 * scale + rounding

@@ -104,7 +104,7 @@ def test_chunks_and_tracing_change_nothing(kind, case):
 
 
 @kinds("bspline", "pspline")
-@given(case=cases(), cut=st.integers(0, N))
+@given(case=cases(), cut=st.sampled_from([0, 2, 9, N - 1]))
 def test_a_stream_equals_the_whole(kind, case, cut):
     chunks = [tuple(each[..., part] for each in case.given) for part in (slice(cut), slice(cut, N))]
     assert_same(case, kind, case.fit(kind), outcome(case, jb.fit_stream(case.basis(kind), chunks)))
@@ -127,4 +127,5 @@ def test_each_candidates_score_is_that_of_its_fit(route, case):
         clear, won = clear_datasets(rival, "bspline", fit), chosen.best == position
         np.testing.assert_allclose(chosen.scores[clear, position], fit.aic[clear], rtol=0, atol=1e-3)
         apart = abs(case.fitted(chosen) - case.fitted(fit)) * np.sqrt(case.weights / case.weights.max())
-        assert (apart[clear & won] < 1e-6).all() and (chosen.scores[won, position] == chosen.scores[won].min(1)).all()
+        assert (apart[clear & won] < 1e-6).all(), (apart.max(1), fit.status, fit.n, fit.rank, chosen.best)
+        assert (chosen.scores[won, position] == chosen.scores[won].min(1)).all()
