@@ -63,6 +63,17 @@ def _stacks(arrays: Sequence[Array]) -> list[tuple[list[int], Array]]:
     return [(positions, jnp.stack([arrays[position] for position in positions])) for positions in alike.values()]
 
 
+def decided(flags: Any) -> Any:
+    """The flags, worked out once for all the arrays that they choose between.
+
+    XLA may copy a comparison into each of its uses and round each copy differently, so that at a tie half of one
+    winner joins half of another. It copies no reduction, and jax 0.10 does not keep a barrier for long enough.
+    """
+    if namespace(flags) is np:
+        return flags
+    return lax.optimization_barrier(jnp.stack([jnp.zeros_like(flags), flags]).argmax(0)) == 1
+
+
 def eps(array: Any) -> float:
     return float(jnp.finfo(array.dtype).eps)
 

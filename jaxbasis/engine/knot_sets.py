@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import divide, eps
+from jaxbasis.core.arrays import decided, divide, eps
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
 from jaxbasis.core.rules import with_derivative
 from jaxbasis.designs.choice import column_info
@@ -94,7 +94,7 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
         def step(leader: Any, index: Array) -> tuple[Any, Array]:
             found, scores, growth = score(index)
             rival = jax.tree.map(lambda leaf: leaf[scores.argmin()[None]], (scores, index, found, growth))
-            return choose((index[:1] == 0) | (rival[0] < leader[0]), rival, leader), scores
+            return choose(decided((index[:1] == 0) | (rival[0] < leader[0])), rival, leader), scores
 
         indices = jnp.minimum(jnp.arange(-(-count // size) * size, dtype=jnp.int32), count - 1).reshape(-1, size)
         found, scores, growth = score.eval_shape(indices[0])

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model, Tuning
-from jaxbasis.core.arrays import divide, eps, inner_products
+from jaxbasis.core.arrays import decided, divide, eps, inner_products
 from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, take_datasets
 from jaxbasis.designs.choice import design_for
@@ -168,7 +168,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
             jnp.where(probed, 1, least_gain).astype(rss.dtype) / jnp.maximum(own.n, 1).astype(rss.dtype), tol
         )
         gained = rss < walk.mark * (1 - worthwhile)
-        better = (rss < walk.least) & (gained | ~probed)
+        better = decided((rss < walk.least) & (gained | ~probed))
         seen = walk._replace(
             inner=choose(probed & gained, spread(fresh, len(rss)), walk.inner) if probes else walk.inner,
             best=choose(better, walk.steps, walk.best),

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import decided, namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
 from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.fit import estimate, sample_for
@@ -78,7 +78,7 @@ def select_each(
         (found, score), settled = fit(index)
         # Among candidates that all fail, the mildest failure says most about the dataset.
         milder = (score == to_beat) & jnp.isinf(score) & (found.statistics.status < leader.statistics.status)
-        wins = (best < 0) | (score < to_beat) | milder
+        wins = decided((best < 0) | (score < to_beat) | milder)
         return (choose(wins, (found, score), state[0]), jnp.where(wins, index, best), all_settled & settled), score
 
     def step_if_wanted(state: Any, index: Array) -> Any:

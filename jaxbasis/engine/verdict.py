@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import decided, namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.select import Winners
 from jaxbasis.likelihood.criteria import CRITERIA, Statistics
@@ -48,7 +48,7 @@ def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, member
     for group in range(1, len(winners)):
         rival = contender(group)
         on_a_tie = xp.where(xp.isinf(rival[0]), rival[3].status < leader[3].status, rival[1] < leader[1])
-        wins = (rival[0] < leader[0]) | ((rival[0] == leader[0]) & on_a_tie)
+        wins = decided((rival[0] < leader[0]) | ((rival[0] == leader[0]) & on_a_tie))
         leader = jax.tree.map(lambda new, old, wins=wins: xp.where(wins, new, old), rival, leader)
     score, position, group, found = leader
     usable = xp.isfinite(score)

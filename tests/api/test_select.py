@@ -155,3 +155,14 @@ def test_gcv_chooses_rightly_where_float32_cannot_hold_its_scores(scale):
         [jb.Linear(), jb.Polynomial(degree=5)], x.astype("f4"), (scale * y[0]).astype("f4"), criterion="gcv"
     )
     assert chosen.best == 1
+
+
+@pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")
+@slow
+def test_a_winner_by_a_rounding_error_keeps_its_own_knots_and_coefficients():
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 2, (200, 24)) / 5, np.exp(rng.normal(size=24))
+    y = rng.normal(size=x.shape)
+    tied = [jb.BSpline(knots=knots, boundary=(0, 1)) for knots in ([0.1, 0.15, 0.3], [0.7, 0.8, 0.9])]
+    means = np.stack([np.average(y, 1, weights * (x == value)) for value in (0, 0.2)], axis=1)
+    close(jb.select(tied, x, y, weights=weights, criterion="aic").predict([0, 0.2]), means)
