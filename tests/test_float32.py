@@ -74,3 +74,13 @@ def test_errors_survive_where_their_squares_do_not(unit):
     x, y = curves(1)
     exact, narrow = jb.fit(jb.Linear(), x, y), jb.fit(jb.Linear(), x.astype("f4"), (y * unit).astype("f4"))
     np.testing.assert_allclose(np.array(narrow.interval(5.0), float) / unit, exact.interval(5.0), 1e-5)
+
+
+@pytest.mark.parametrize("criterion", ["aicc", "loocv"])
+@pytest.mark.parametrize("own_x", [False, True])
+def test_noise_of_a_few_steps_of_float32_is_still_noise(own_x, criterion):
+    x, y = curves(64, 200, own_x=own_x, noise=0.003)
+    x, y, candidates = x.astype("f4"), (y + 1e4).astype("f4"), [jb.BSpline(df=k) for k in range(4, 34)]
+    exact = jb.select(candidates, x.astype(float), y.astype(float), criterion=criterion).scores
+    exact = 200 * np.log(exact) if criterion == "loocv" else exact
+    assert (exact[np.arange(64), jb.select(candidates, x, y, criterion=criterion).best] < exact.min(1) + 1).all()

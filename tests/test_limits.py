@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbasis as jb
+from jaxbasis.host import kernel, memory
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.table import Table
-from tests.oracles import curves, slow
+from tests.oracles import close, curves, least_squares, slow
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads or limits memory as Linux does")
 
@@ -62,6 +63,39 @@ def test_what_cannot_fit_in_memory_is_refused_with_the_reason():
     assert (
         len(messages) == 17 and {reason: text for reason, text in messages.items() if reason not in (text or "")} == {}
     )
+
+
+@linux
+def test_a_containers_limit_counts(monkeypatch, tmp_path):
+    (limit := tmp_path / "memory.max").write_text("1000000000\n")
+    monkeypatch.setattr(memory, "_CONTAINER", [limit])
+    with pytest.raises(ValueError, match=r"this process may have 1\.0"):
+        jb.Fourier(harmonics=2000, period=1)(np.arange(1e5))
+
+
+@slow
+@linux
+def test_compiled_code_is_released_before_the_memory_maps_run_out(monkeypatch, tmp_path):
+    released, (x, y) = [], curves(1)
+    monkeypatch.setattr(jax, "clear_caches", lambda: released.append(True))
+    monkeypatch.setattr(kernel, "_MOST_MAPS", tmp_path / "max_map_count")
+    for most, harmonics in ((10**9, 11), (100, 12)):
+        assert not released
+        kernel._MOST_MAPS.write_text(str(most))
+        for _ in range(3):
+            jb.fit(jb.Fourier(harmonics=harmonics, period=10), x, y)
+    assert len(released) == 1
+
+
+@slow
+def test_two_hundred_variables_are_fitted():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(500, 200)), rng.normal(size=500)
+    x[3, 150], y[3] = np.nan, 99
+    columns = np.c_[np.ones(500), x]
+    fit, expected = jb.fit(jb.Linear(range(200)), x, y), least_squares(columns, y)[0]
+    close(fit.coef, expected)
+    close(fit.predict(x), columns @ expected)
 
 
 WORDS = [*"xyg~+-*:^/(),=.`'\"[] 012", "ns(", "bs(", "s(", "te(", "poly(", "rbf(", "fourier(", "factor(", "log(", "I("]

@@ -19,7 +19,7 @@ from jaxbasis.likelihood.family import Family
 from jaxbasis.likelihood.gaussian import rounding_squares
 from jaxbasis.likelihood.status import Status, has_answer
 from jaxbasis.smoothing import laplace
-from jaxbasis.smoothing.solve import Problem, seek
+from jaxbasis.smoothing.solve import Problem
 from jaxbasis.solvers import irls
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.descent import Descent
@@ -84,16 +84,14 @@ def _optimise(
     Where every y is `extreme` there is no λ to seek, but the curve still goes on its way to that limit.
     """
     fixed, family = lax.stop_gradient(setting), unknowns.family
-    data, lam, starts, bounds, balance = fixed.data, fixed.smoothing, [], [], None
+    data, lam, starts, bounds = fixed.data, fixed.smoothing, [], []
     guess = family.guess(data.y, data.weights)
     eta = family.link(guess)
     weights = data.weights * family.slopes(guess, eta, 4 * data.shape)[1]
     working = sample._replace(y=eta if data.offset is None else eta - data.offset, weights=weights)
     if unknowns.smoothing:
-        # The Gaussian search sees every minimum, and says which to start in.
         problem = Problem(data.design, weights, working.y, sample.n, fixed.penalty)
-        found, balance, _ = seek(problem, unknowns.penalised, "reml", fallback)
-        rho = jnp.clip(jnp.where(jnp.isfinite(found.rho), found.rho, balance.mean), balance.least - 6, balance.most + 6)
+        rho, balance = laplace.suggest(problem, unknowns, fallback, unit_noise=False)
         lam, starts, bounds = jnp.exp(rho).T, [rho], [jnp.stack(balance.bounds)]
     first = lax.stop_gradient(model)._replace(smoothing=lam if model.basis.is_penalised else None)
     solution = least_squares(first, data.design, lax.stop_gradient(working), Unrefined(), fallback)[0]
@@ -108,9 +106,7 @@ def _optimise(
         setting = setting.at(unknowns, lam)
         return setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, settled
     low, high = jnp.concatenate(bounds, axis=1)
-    found = laplace.search(
-        unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip | extreme, fallback, balance
-    )
+    found = laplace.search(unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip | extreme, fallback)
     coef, arrived = unknowns.iterate(fixed.at(unknowns, found.rho).data, found.notes.T, skip, fallback)
     converged = arrived & found.done & jnp.isfinite(found.value)
     if not family.has_dispersion:

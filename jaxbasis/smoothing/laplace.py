@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import einsum
+from jaxbasis.core.arrays import divide, einsum
 from jaxbasis.core.pytree import choose_last, take_datasets
 from jaxbasis.core.rules import Push, with_derivative
 from jaxbasis.designs.penalised import with_penalty
@@ -23,7 +23,7 @@ from jaxbasis.likelihood.family import Family
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import loss_and_volume_slopes
 from jaxbasis.smoothing.ridge_form import Balance
-from jaxbasis.smoothing.solve import standardised, strength
+from jaxbasis.smoothing.solve import Problem, seek, standardised, strength
 from jaxbasis.solvers import irls, triangular
 from jaxbasis.solvers.cholesky import Unrefined
 from jaxbasis.solvers.elimination import solve_definite
@@ -34,8 +34,8 @@ from jaxbasis.solvers.solve import solve
 _LAST_GAIN = 1e-8
 # Where IRLS has failed three times, λ is on its way to separating the data.
 _FAILURE_COST = 34
-# A supple start is this far below the log λ at which penalty and data balance, and a stiff one so far above the last.
-_SUPPLE, _STIFF = 4, 2
+# Two values of log λ that are farther apart than this may belong to different minima.
+_APART = 1.0
 # A later start's minimum must be lower by this much to count as another.
 _ANOTHER = 1e-3
 
@@ -78,12 +78,11 @@ def search(
     coef: Array,
     skip: Array,
     fallback: bool,
-    balance: Balance | None,
 ) -> newton.Found:
     """Its notes are the coefficients, transposed.
 
-    The score may have a minimum at a supple curve and one at a stiff curve, so the search starts again on the side
-    where it did not end. Far below the `balance` of penalty and data the signal is clear, and it does not.
+    The score may have a minimum at a supple curve and one at a stiff curve. Least squares on the working problem at
+    one of them sees them all, and if it prefers another the search starts again there.
     """
 
     def look(rho: newton.Rho, coef: Array, index: Any) -> newton.Look:
@@ -100,19 +99,31 @@ def search(
             look, start, bounds, size, skip, notes, block=block, last_gain=_LAST_GAIN, failure_cost=_FAILURE_COST
         )
 
-    if balance is None:
+    if not unknowns.smoothing:
         return descend(start, skip, coef.T)
-    _, middle, top = balance
+
+    def second_start(best: newton.Found) -> tuple[newton.Rho, Array]:
+        data = setting.at(unknowns, best.rho).data
+        eta = data.eta(best.notes.T)
+        score, weights, *_ = unknowns.linearise(data, eta)
+        y = data.design.matvec(best.notes) + divide(score, weights)
+        problem = Problem(data.design, weights, y, (data.weights > 0).sum(1), setting.penalty)
+        rho, balance = suggest(problem, unknowns, fallback, unit_noise=not unknowns.shape)
+        apart = (abs(rho - balance.near(best.rho[: len(rho)])) > _APART).any(0)
+        return jnp.clip(best.rho.at[: len(rho)].set(rho), *bounds), skip | ~apart
 
     def round_of(index: Array, best: newton.Found) -> newton.Found:
-        rho, first, supple = best.rho[: len(middle)], index == 0, index == 1
-        doubtful = jnp.where(supple, rho > middle, (rho > middle - _SUPPLE) & (rho < top)) & ~first
-        rho = jnp.where(doubtful, jnp.where(supple, middle - _SUPPLE, top + _STIFF), rho)
-        found = descend(best.rho.at[: len(middle)].set(rho), skip | ~(first | doubtful.any(0)), best.notes)
-        return choose_last(first | (found.done & (found.value < best.value - _ANOTHER)), found, best)
+        found = descend(*lax.cond(index == 0, lambda _: (start, skip), second_start, best), best.notes)
+        return choose_last((index == 0) | (found.done & (found.value < best.value - _ANOTHER)), found, best)
 
     # A loop compiles the descent once.
-    return lax.fori_loop(0, 3, round_of, newton.Found(start, jnp.full_like(start[0], jnp.inf), skip, coef.T))
+    return lax.fori_loop(0, 2, round_of, newton.Found(start, jnp.full_like(start[0], jnp.inf), skip, coef.T))
+
+
+def suggest(working: Problem, unknowns: Unknowns, fallback: bool, unit_noise: bool) -> tuple[newton.Rho, Balance]:
+    """Where to start, by least squares on a working problem."""
+    found, balance, _ = seek(working, unknowns.penalised, "reml", fallback, unit_noise)
+    return balance.near(jnp.where(jnp.isfinite(found.rho), found.rho, balance.mean)), balance
 
 
 def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Array, coef: Array, kept: Array) -> Array:

@@ -51,6 +51,10 @@ class Balance(NamedTuple):
     def bounds(self) -> tuple[Array, Array]:
         return self.least - _BELOW[self.least.dtype.name], self.most + _ABOVE
 
+    def near(self, rho: Array) -> Array:
+        """ρ, kept to where a search can still feel the score's slope."""
+        return jnp.clip(rho, self.least - 6, self.most + 6)
+
 
 def balance_of(root: Array, shapes: Array, total_weight: Array) -> Balance:
     strength = (root**2).sum(0)[None]

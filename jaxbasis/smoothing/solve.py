@@ -24,6 +24,9 @@ from jaxbasis.solvers.elimination import solve_definite
 from jaxbasis.solvers.solve import solve
 from jaxbasis.solvers.solver import Solution, Solver, squares_of
 
+# Residuals of size 1 at this many points say that the noise is of that size.
+_SURE = 2000
+
 
 class Problem(NamedTuple):
     design: Design
@@ -50,10 +53,12 @@ def solve_at(
 
 
 def seek(
-    problem: Problem, penalised: np.ndarray, criterion: str, fallback: bool
+    problem: Problem, penalised: np.ndarray, criterion: str, fallback: bool, unit_noise: bool = False
 ) -> tuple[newton.Found, Balance, Array]:
     """The best ρ, its range, and whether it is settled. `penalised` marks the columns that have a penalty."""
     form, settled = ridge_form(*lax.stop_gradient(problem), penalised, fallback)
+    if unit_noise:
+        form = form._replace(rest=jnp.full_like(form.rest, _SURE), n=jnp.full_like(form.n, _SURE))
     # The scores then stay near 0 whatever the units of y, and keep their digits.
     size = form.rest + (form.z**2).sum(0)
     form = form._replace(z=form.z / jnp.sqrt(size)[None], rest=form.rest / size)

@@ -12,7 +12,7 @@ import jaxbasis as jb
 from jaxbasis.api import routes
 from jaxbasis.cli import main
 from jaxbasis.designs.knot_table import table_of, tabled_equations
-from tests.oracles import bsplines, central_difference, close, quietly, slow, slowly
+from tests.oracles import bsplines, central_difference, close, curves, quietly, slow, slowly
 
 RNG = np.random.default_rng(0)
 CLUSTERED = RNG.permutation(
@@ -146,3 +146,12 @@ def test_free_knots_beat_even_ones(monkeypatch, tmp_path):
 def test_wrong_arguments_raise(options, message):
     with pytest.raises(ValueError, match=message):
         jb.search_knots(X, BENT, **options)
+
+
+@slow
+def test_an_invalid_dataset_gets_no_knots():
+    x, y = curves(3)
+    y[1, 4] = np.inf
+    with pytest.warns(jb.FitWarning, match="1 INVALID"):
+        fit = jb.search_knots(x, y)
+    assert np.isfinite(fit.basis.knots).any(1).tolist() == [True, False, True]

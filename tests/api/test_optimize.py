@@ -37,6 +37,17 @@ def test_sums_of_exponentials_match_curve_fit(optimizer, tolerance):
 
 
 @slow
+@pytest.mark.parametrize("start", [(0.5, 2.0), (0.05, 0.1), (5.0, 10.0), (1.0, 1.1)])
+def test_two_rates_are_found_from_a_poor_start(start):
+    rng = np.random.default_rng(1)
+    rates = rng.uniform([0.3, 2], [0.6, 4], (200, 2))
+    noise = rng.normal(0, 0.01, (200, 60))
+    y = np.exp(-rates[:, None] * T[:, None]) @ [1, 2] + noise
+    fit = jb.optimize_basis(jb.Custom(fn=decays, params=start), T, y, intercept=False)
+    assert (fit.rss < (noise**2).sum(1)).all()
+
+
+@slow
 def test_a_breakpoint_is_found():
     fit = jb.optimize_basis(jb.BSpline(knots=[2.0, np.nan], degree=1), T, abs(T - 5.3))
     close(fit.basis.knots, [5.3, np.nan], 1e-10)

@@ -118,3 +118,14 @@ def test_tall_arrays_bind_as_short_ones_do():
 def test_mistakes_raise(basis, chunks, error, message):
     with pytest.raises(error, match=message):
         jb.fit_stream(basis, chunks)
+
+
+@slow
+@pytest.mark.parametrize("unit", [1e-250, 1e250])
+def test_a_long_y_may_be_of_any_size(unit):
+    rng = np.random.default_rng(0)
+    x = rng.random(140_000)
+    y, basis = np.sin(6 * x) + rng.normal(0, 0.1, len(x)), jb.BSpline(knots=[0.3, 0.6], boundary=(0, 1))
+    plain, scaled = jb.fit(basis, x, y), jb.fit(basis, x, y * unit)
+    close(np.r_[scaled.coef, scaled.sigma] / unit, np.r_[plain.coef, plain.sigma])
+    assert scaled.aic - 2 * len(x) * np.log(unit) == pytest.approx(plain.aic, abs=1e-5)

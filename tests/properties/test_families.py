@@ -96,8 +96,19 @@ def test_lambda_is_at_a_minimum_of_the_laplace_score_that_no_other_clearly_beats
             coef, columns = fit.coef[i, 0] + np.r_[0, fit.coef[i, 1:]], COLUMNS["pspline"](x, None)
             tried = *(fit.smoothing[i, 0] * np.exp([0, -0.2, 0.2])), *np.logspace(-3, 5, 5)
             ours, *others = (laplace_reml(columns, y, weights, lam, coef) for lam in tried)
-            # The search is local, from three sides. A ripple beside its minimum may go a little deeper.
-            assert ours - 1e-9 * abs(ours) < min(min(others[:2]) + 1e-4, min(others) + 1)
+            # The search is local, from two starts. Another minimum may go a little deeper.
+            assert ours - 1e-9 * abs(ours) < min(min(others[:2]) + 1e-4, min(others) + 2)
+
+
+def test_the_deeper_of_a_stiff_and_a_supple_minimum_is_found():
+    rng = np.random.default_rng(0)
+    x, weights = rng.random((200, 20)), np.ones(20)
+    y = rng.poisson(np.exp(4) * rng.gamma(5, 1 / 5, x.shape))
+    fit = jb.fit(jb.PSpline(n_basis=7, boundary=(0, 1)), x, y, family="poisson")
+    for i, (first, *coef) in enumerate(fit.coef):
+        problem, coef = (COLUMNS["pspline"](x[i], None), y[i], weights), first + np.r_[0, coef]
+        ours, *others = (laplace_reml(*problem, lam, coef) for lam in (fit.smoothing[i, 0], 0.1, 1e5))
+        assert ours < min(others) + 1
 
 
 @pytest.mark.parametrize("family", ["huber", "bisquare"])
