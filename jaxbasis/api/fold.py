@@ -48,13 +48,20 @@ class Fold:
     def _add(self, part: Data) -> None:
         if self.size is None:
             self._find_units(part)
-        y = np.subtract(part.y, self.level or 0.0, dtype=float)
-        with np.errstate(over="ignore"):
-            part = part._replace(y=y if self.size in (None, 1) else y / self.size)
         count = -(-part.y.shape[1] // _BLOCK)
         call = widest((count,), _BLOCK if count > 1 else part.y.shape[1])
-        blocks = jax.tree.map(lambda array: _in_blocks(array, count, call.n), part)
-        grams, totals = call.map(Kernel(block_grams), self.model, blocks, cost=self.model.size // 2 + 1)
+
+        def summed() -> tuple[Data, np.ndarray, Totals]:
+            with np.errstate(over="ignore"):
+                y = np.subtract(part.y, self.level or 0.0, dtype=float)
+                own = part._replace(y=y if self.size in (None, 1) else y / self.size)
+            blocks = jax.tree.map(lambda array: _in_blocks(array, count, call.n), own)
+            return blocks, *call.map(Kernel(block_grams), self.model, blocks, cost=self.model.size // 2 + 1)
+
+        blocks, grams, totals = summed()
+        if totals.invalid.any() or not grams[:, -1, -1].max() < np.finfo(call.dtype).max ** 0.5:
+            self._find_units(part)
+            blocks, grams, totals = summed()
         self.totals = jax.tree.map(lambda old, new: old + np.sum(new, dtype=float), self.totals, totals)
         gram = self.root.T @ self.root + grams.sum(0, dtype=float)
         if not np.isfinite(gram).all():
@@ -71,14 +78,17 @@ class Fold:
                 self.root = np.linalg.qr(np.concatenate([self.root.T, *rows], axis=1).T, mode="r")
 
     def _find_units(self, part: Data) -> None:
-        """The level is that of the first rows, and the size that of the first in which y is not all 0."""
+        """The level is the first rows' y that is nearest to 0. The size grows when later rows outgrow it."""
         used = wanted_rows(part) & np.isfinite(part.y)
         used &= True if part.weights is None else np.isfinite(part.weights)
         y = part.y[used].astype(widest((), 1).dtype, copy=False)
         if y.any():
-            self.size = float(size_of(y, np.ones(1, y.dtype) if part.weights is None else part.weights[used]))
+            size = float(size_of(y, np.ones(1, y.dtype) if part.weights is None else part.weights[used]))
+            if self.size is None or size > self.size:
+                self.root[:, -1] *= 1 if self.size is None else self.size / size
+                self.size = size
         if self.level is None and len(y):
-            self.level = float(np.mean(y, dtype=float))
+            self.level = float(np.clip(0, y.min(), y.max()))
 
 
 def _in_blocks(array: np.ndarray, count: int, length: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from jaxbasis.bases.basis import Basis
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.verdict import judge
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.likelihood.criteria import CRITERIA
+from jaxbasis.likelihood.criteria import CRITERIA, SQUARES
 from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
@@ -61,8 +61,7 @@ def select(
     members = tuple(each.members for each in found)
     verdict = Kernel(judge, (criterion, tuple(each.positions for each in members)))
     verdict = call.map(verdict, winners, Data(()), cost=1) if call.traced else verdict(winners, Data(()))
-    result = Selection(
-        criterion, *call.restore((verdict, tuple(each._replace(scores=None) for each in winners))), members
-    )
+    kept = tuple(each if criterion in SQUARES else each._replace(scores=None) for each in winners)
+    result = Selection(criterion, *call.restore((verdict, kept)), members)
     checks.warn_of_trouble(call, result.status)
     return result

@@ -103,6 +103,14 @@ def root(value: Any) -> Array:
     return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), 0)
 
 
+def finite_only(function: Callable[[Any], Any], values: Any) -> Any:
+    """`function` of the values that are finite and positive. The others stay, and spoil no gradient."""
+    xp = namespace(values)
+    plain = xp.isfinite(values) & (values > 0)
+    with np.errstate(over="ignore"):
+        return xp.where(plain, function(xp.where(plain, values, 1)), values)
+
+
 @jax.custom_batching.custom_vmap
 def _anywhere(flags: Array) -> Array:
     return jnp.any(flags)

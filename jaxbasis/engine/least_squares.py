@@ -8,7 +8,7 @@ from jaxbasis.core.arrays import times_rows
 from jaxbasis.designs.design import Design
 from jaxbasis.engine.estimate import Frame, Smoothing, penalty_of
 from jaxbasis.engine.sample import Sample
-from jaxbasis.smoothing.solve import Problem, best_smoothing, solve_at
+from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, solve_at
 from jaxbasis.solvers.solve import solve
 from jaxbasis.solvers.solver import Solution, Solver
 
@@ -21,6 +21,7 @@ def least_squares(
     if not model.basis.is_penalised:
         solution = solve(design, sample.weights, sample.y, solver, fallback, keep)
         return solution, Frame(model, solution.factor, solution.slack), invalid
+    invalid |= ~leaves_room(design.total_weight(sample.weights))
     lam, model = model.smoothing, model._replace(smoothing=None)
     problem = Problem(design, sample.weights, sample.y, sample.n, penalty_of(model, sample.y.dtype))
     if lam is None:

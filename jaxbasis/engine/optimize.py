@@ -30,6 +30,8 @@ Steps = Float[Array, "batch q"]
 _STALL_MARQUARDT, _STALL_OTHERS = (10, 1e-2), (200, 1e-3)
 # A knot rests on something if moving it alone still promises to lower AIC by this much.
 _RESTING = 1e-6
+# A parameter does nothing if a move of its own size is worth less AIC than this.
+_NO_EFFECT = 1e-10
 # The curvature costs a pass over the data for each parameter. With more than these, L-BFGS is cheaper.
 _MOST_FOR_MARQUARDT = 100
 # With up to this many parameters, a search that has stalled tries long moves of each before it stops.
@@ -89,8 +91,16 @@ def _rss(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) ->
     return jnp.where(sample.invalid_for(design), jnp.inf, rss)
 
 
-def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) -> tuple[Array, Steps, Array]:
-    """The rss, its gradient, and Kaufman's curvature: from the part of each ∂B ω that ω cannot make up for."""
+class _Look(NamedTuple):
+    rss: Float[Array, " batch"]
+    slope: Steps
+    curvature: Any = None
+    """Kaufman's: from the part of each ∂B ω that ω cannot make up for."""
+    lost: Any = False
+    """Whether some parameter lies where it no longer moves the curve."""
+
+
+def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) -> _Look:
     design, moves = jax.linearize(lambda steps: design_for(moved_by(start, steps, fields), sample.x, len(steps)), steps)
     weights = jnp.broadcast_to(sample.weights, (len(steps), sample.y.shape[1]))
     found = solve(design, weights, sample.y, Unrefined(), fallback=True)
@@ -99,10 +109,13 @@ def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str,
     jacobian = jax.vmap(lambda unit: refit(moves(jnp.broadcast_to(unit, steps.shape))), out_axes=1)(units)
     weighted, factor = jacobian * weights[:, None], jnp.moveaxis(found.factor, 0, -1)
     absorbed = jax.vmap(lambda column: triangular.forward(factor, design.rmatvec(column)).T, 1, 1)(weighted)
-    curvature = jnp.moveaxis(inner_products(weighted, jacobian) - inner_products(absorbed, absorbed), -1, 0)
+    whole = inner_products(weighted, jacobian)
+    curvature = jnp.moveaxis(whole - inner_products(absorbed, absorbed), -1, 0)
     residuals = sample.y - fitted
     rss, slope = (weights * residuals**2).sum(1), -(weighted * residuals[:, None]).sum(2)
-    return jnp.where(sample.invalid_for(design), jnp.inf, rss), 2 * slope, 2 * curvature
+    effect = sample.n[:, None] * jnp.diagonal(whole) * jnp.maximum(steps**2, 1)
+    lost = (~(effect > _NO_EFFECT * rss[:, None]) & ((effect > 0) | (steps != 0))).any(1)
+    return _Look(jnp.where(sample.invalid_for(design), jnp.inf, rss), 2 * slope, 2 * curvature, lost)
 
 
 class _Walk(NamedTuple):
@@ -116,6 +129,7 @@ class _Walk(NamedTuple):
     idle: Array
     taken: Array
     done: Array
+    lost: Array
 
 
 def _probe(steps: Steps, turn: Array) -> Steps:
@@ -140,11 +154,11 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
     probes = _PROBES * q if marquardt and q <= _MOST_PROBED and search.allows is None else 0
     tol = search.tol or max(1e-10, 4 * eps(at_start))
 
-    def look(start: Model, sample: Sample, steps: Steps) -> tuple[Array, Steps, Array | None]:
+    def look(start: Model, sample: Sample, steps: Steps) -> _Look:
         if marquardt:
             return _gauss_newton(start, sample, steps, search.fields)
         rss, pull_back = jax.vjp(lambda steps: _rss(start, sample, steps, search.fields), steps)
-        return rss, pull_back(jnp.ones_like(rss))[0], None
+        return _Look(rss, pull_back(jnp.ones_like(rss))[0])
 
     def update(index: Array, walk: _Walk, rss: Array, slope: Array, curvature: Array | None) -> Any:
         """For one dataset. The optimiser sees a loss that starts at 1."""
@@ -159,7 +173,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
     def advance(index: Any, walk: _Walk) -> _Walk:
         """One step for the datasets at `index`."""
         own = take_datasets(sample, index)
-        rss, slope, curvature = look(take_datasets(start, index), own, walk.steps)
+        rss, slope, curvature, lost = look(take_datasets(start, index), own, walk.steps)
         if search.allows is not None:
             allowed = search.allows(moved_by(take_datasets(start, index), walk.steps, search.fields), index)
             rss = jnp.where(allowed | (walk.taken == 0), rss, jnp.inf)
@@ -172,6 +186,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         seen = walk._replace(
             inner=choose(probed & gained, spread(fresh, len(rss)), walk.inner) if probes else walk.inner,
             best=choose(better, walk.steps, walk.best),
+            lost=jnp.where(better, lost, walk.lost),
             least=jnp.where(better, rss, walk.least),
             first=jnp.where(walk.taken == 0, rss, walk.first),
             mark=jnp.where(gained, rss, walk.mark),
@@ -183,8 +198,8 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         if marquardt:
             arrived = (inner.promised * seen.first <= tol * seen.least) & (inner.damping < 1) & (seen.idle < patience)
             if probes:
-                lost = arrived & ~done & has_run_off(inner)
-                seen, arrived = seen._replace(idle=jnp.where(lost, patience, seen.idle)), arrived & ~lost
+                astray = arrived & ~done & has_run_off(inner)
+                seen, arrived = seen._replace(idle=jnp.where(astray, patience, seen.idle)), arrived & ~astray
             done |= arrived
         steps = walk.steps + updates
         steps = choose(seen.idle >= patience, _probe(seen.best, seen.idle - patience), steps) if probes else steps
@@ -196,17 +211,20 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
     exact = eps(at_start) ** 2 * (sample.weights * sample.y**2).sum(1)
     infinite, zero = jnp.full(count, jnp.inf, at_start.dtype), jnp.zeros(count, jnp.int32)
     fresh = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], optimizer.init(at_start[0]))
-    walk = _Walk(at_start, spread(fresh, count), at_start, infinite, infinite, infinite, zero, zero, zero > 0)
+    walk = _Walk(at_start, spread(fresh, count), at_start, infinite, infinite, infinite, zero, zero, zero > 0, zero > 0)
     walk = until_done(advance, going, walk, max(count // BLOCKS, 16))
     if q > _MOST_FOR_MARQUARDT:
         return Minimum(walk.best, walk.least, walk.taken - 1, walk.done & (walk.least < walk.first))
     # A stall is no optimum if moving one parameter alone still promises to lower AIC by 1.
     if marquardt:
-        rss, slope, curvature = walk.inner.value, walk.inner.grad, walk.inner.curvature
+        rss, slope, curvature, lost = walk.inner.value, walk.inner.grad, walk.inner.curvature, walk.lost
     else:
-        rss, slope, curvature = _gauss_newton(start, sample, walk.best, search.fields)
+        rss, slope, curvature, lost = _gauss_newton(start, sample, walk.best, search.fields)
     flat = (sample.n[:, None] * slope**2 <= 2 * rss[:, None] * jnp.abs(jnp.diagonal(curvature, 0, 1, 2))).all(1)
-    if marquardt:
+    if all(set(term.movable) <= {"params"} for term in start.basis.terms):
+        # A knot or a centre may come to rest where it does nothing. Any other parameter there has no optimum.
+        flat &= ~lost
+    elif marquardt:
         # It stalls only after ever shorter steps downhill have failed, as where knots or centres have run together.
         flat |= (walk.least < walk.first) & jnp.isfinite(slope).all(1)
     converged = walk.done & (flat | (walk.least <= EXACT**2 * exact) | jnp.isinf(walk.least))
@@ -221,7 +239,7 @@ def as_optimum(start: Model, sample: Sample, steps: Steps, search: Search) -> St
     """
     held = jnp.zeros(steps.shape, bool)
     if search.allows is not None or any(term.has_kinks for term in start.basis.terms):
-        rss, slope, curvature = _gauss_newton(*lax.stop_gradient((start, sample, steps)), search.fields)
+        rss, slope, curvature, _ = _gauss_newton(*lax.stop_gradient((start, sample, steps)), search.fields)
         gain = sample.n[:, None] * divide(slope**2, 2 * jnp.diagonal(curvature, 0, 1, 2))
         floor = sample.floor((sample.weights * sample.y**2).sum(1))
         held = gain > max(_RESTING, 1e4 * eps(steps)) * (rss + floor)[:, None]

@@ -36,9 +36,10 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
         lam = jnp.where(frame.smoothing.values >= 0, frame.smoothing.values, 1)
         penalty = strength(lam, penalty_of(frame.model, lam.dtype)).sum(1)
     y, weights, n = spread((sample.y, sample.weights, sample.n), len(start.coef))
-    # In the place of a shape goes the least scale, which is what rounding leaves of an exact fit.
-    count = jnp.maximum(n, 1).astype(y.dtype)
-    data = Observed(design, y, weights, None, penalty, jnp.sqrt(rounding_squares(start.squares.total) / count)[:, None])
+    # In the place of a shape goes the least scale: what rounding leaves of an exact fit to y, outliers aside.
+    count, sizes = jnp.maximum(n, 1).astype(y.dtype), lax.stop_gradient(root(weights) * y)
+    typical = mad_scale(sizes, sizes != 0)
+    data = Observed(design, y, weights, None, penalty, jnp.sqrt(rounding_squares(typical**2))[:, None])
 
     def standardise(data: Observed, eta: Array) -> tuple[Array, Array]:
         residuals = root(data.weights) * (data.y - eta)
@@ -59,14 +60,16 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
     converged &= check.converged & ((checked.factor[:, :, 0] > 0).sum(1) >= kept.sum(1))
     coef = irls.as_root(linearise, data, check.coef, kept)
 
-    rank, edf, status = standing(frame, design.info.live, n, invalid, converged)
     z, scale = standardise(data, data.eta(coef))
+    # Beside an outlier that is large enough, the squares of the other residuals are out of range.
+    converged &= (typical == 0) | (scale**2 > 2 * rounding_squares(jnp.zeros_like(scale)))
+    rank, edf, status = standing(frame, design.info.live, n, invalid, converged)
     # Huber's (1981) first covariance, with his correction for a small sample.
     psi, slope = jax.jvp(lambda z: z * weigh(z), (z,), ((weights > 0).astype(z.dtype),))
     mean = slope.sum(1) / count
     correction = 1 + edf / count * (divide((slope**2).sum(1) / count, mean**2) - 1)
     dispersion = divide(correction**2 * (psi**2).sum(1) * scale**2, (count - edf) * mean**2)
-    rss, scale = (jnp.where(has_answer(status), each, jnp.nan) for each in ((z**2).sum(1) * scale**2, scale))
+    rss, scale = (jnp.where(has_answer(status), each, jnp.nan) for each in (((z * scale[:, None]) ** 2).sum(1), scale))
     none = dict.fromkeys(["r_squared", "loglik", "deviance", *CRITERIA], jnp.full_like(rss, jnp.nan))
     found = Statistics(n, rank, edf, status, rss, error_scale=error_scale(dispersion, status), sigma=scale, **none)
     settled = invalid | (start.settled & check.settled)

@@ -4,23 +4,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import decided, namespace
+from jaxbasis.core.arrays import decided, finite_only, namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
 from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.fit import estimate, sample_for
 from jaxbasis.engine.uncertainty import leave_one_out
 from jaxbasis.engine.units import Units
 from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.status import is_usable
 from jaxbasis.solvers.solver import Solver
 
 
 class Winners(NamedTuple):
     scores: Float[Array, "batch candidates"]
+    """As `Units.score` gives them."""
     best: Int[Array, " batch"]
     frames: Frame
     """Its arrays start `(1, candidates)` where the batch shares every candidate's, or `(batch, 1)` for the winners'."""
@@ -37,15 +40,21 @@ class Winners(NamedTuple):
 
     def in_user_units(self, criterion: str, units: Units) -> "Winners":
         return self._replace(
-            scores=units.criterion(criterion, self.scores, self.statistics.n),
+            scores=units.score(criterion, self.scores, self.statistics.n),
             coef=units.coef(self.coef, self.frames.model.constant),
             statistics=units.statistics(self.statistics),
         )
 
 
 def sole_winner(found: Estimate, criterion: str) -> Winners:
-    scores = getattr(found.statistics, criterion)
-    best, frames = namespace(scores).zeros(len(scores), "int32"), jax.tree.map(lambda leaf: leaf[:, None], found.frame)
+    own, xp = found.statistics, namespace(found.statistics)
+    scores = getattr(own, criterion)
+    if criterion == "gcv":
+        # Where gcv has left the range, σ has not.
+        lost = is_usable(own.status) & ~((scores > np.finfo(scores.dtype).tiny) & (scores < np.inf))
+        inflation = own.n.astype(scores.dtype) / xp.where(lost, own.n.astype(scores.dtype) - own.edf, 1)
+        scores = xp.where(lost, xp.where(lost, own.error_scale, 0) * xp.sqrt(inflation), finite_only(xp.sqrt, scores))
+    best, frames = xp.zeros(len(scores), "int32"), jax.tree.map(lambda leaf: leaf[:, None], found.frame)
     return Winners(scores[:, None], best, frames, found.coef, found.statistics)
 
 

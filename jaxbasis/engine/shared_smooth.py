@@ -26,6 +26,7 @@ from jaxbasis.engine.units import in_own_units, moderate
 from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.smoothing import one
 from jaxbasis.smoothing.ridge_form import Balance, balance_of, floored, shapes_of
+from jaxbasis.smoothing.solve import leaves_room
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import factorise
 from jaxbasis.solvers.qr import orthonormalise
@@ -74,6 +75,7 @@ def prepare_smooth(model: Model, data: Data) -> SharedSmooth:
     growth = factorise(tried, 0 * tried[:, 0], 0 * tried[:, 0])[2][None]
     # A live column that is zero at every row leaves nothing in the Gram matrix to mark it as kept.
     usable = ((gram[:, 0].T > 0) == design.info.live).all(1) & ~sample.invalid_for(design)
+    usable &= leaves_room(weights.sum(1))
     safe = (growth < eps(growth) ** -0.5) & usable[:, None] & (factor[:q, 0] > 0).all()
     least = jnp.where(jnp.cumsum(~safe[:, ::-1], 1)[:, ::-1] == 0, rho, jnp.nan)
     frame = Frame(model, jnp.moveaxis(gram, -1, 0), jnp.zeros(1, weights.dtype))

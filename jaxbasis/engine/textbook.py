@@ -35,6 +35,18 @@ def is_deficient(frame: Frame) -> Bool[Array, " batch"]:
     return (per_dataset(Model.live, frame.model) & ~kept).any(1) & kept.any(1)
 
 
+def constant_among_kept(frame: Frame, dropped: Bool[Array, "batch p"]) -> Float[Array, "batch p"]:
+    """The textbook coefficients of the function 1, with 0 for the dropped columns."""
+    working, plain = (
+        jnp.asarray(c, frame.factor.dtype)[None] for c in (frame.model.constant, frame.model.textbook_constant)
+    )
+    return if_any(
+        dropped,
+        lambda: per_dataset(convert, frame, working[:, :, None])[0][:, :, 0],
+        lambda: spread(plain, datasets(frame)),
+    )
+
+
 def convert(frame: Frame, coef: Float[Array, "p k"]) -> tuple[Float[Array, "p k"], Bool[Array, " p"]]:
     """For one dataset: textbook coefficients in which the dropped columns read 0, and which those are.
 

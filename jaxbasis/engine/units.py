@@ -12,10 +12,11 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import eps, if_any, namespace
+from jaxbasis.core.arrays import eps, finite_only, if_any, namespace
 from jaxbasis.engine.estimate import Estimate, Reported
 from jaxbasis.engine.sample import Sample
-from jaxbasis.likelihood.criteria import CRITERIA, Statistics
+from jaxbasis.engine.textbook import constant_among_kept
+from jaxbasis.likelihood.criteria import CRITERIA, SQUARES, Statistics
 from jaxbasis.likelihood.families import LINKED
 
 # Within this factor of 1, a float64 sum of squares leaves room for eps² of it, and for large coefficients.
@@ -28,10 +29,10 @@ class Units(NamedTuple):
     size: Float[Array, " batch"] | None = None
     level: Float[Array, " batch"] | None = None
 
-    def coef(self, coef: Float[Array, "batch p"], constant: np.ndarray) -> Array:
-        """`constant` holds the coefficients of the function 1."""
+    def coef(self, coef: Float[Array, "batch p"], constant: Any) -> Array:
+        """`constant` holds the coefficients of the function 1, for all datasets or for each."""
         coef = _times(coef, self.size)
-        return coef if self.level is None else coef + self.level[:, None] * constant.astype(coef.dtype)[None]
+        return coef if self.level is None else coef + self.level[:, None] * jnp.atleast_2d(constant.astype(coef.dtype))
 
     def own_coef(self, coef: Float[Array, "batch p"], constant: np.ndarray) -> Array:
         """The inverse of `coef`."""
@@ -39,10 +40,14 @@ class Units(NamedTuple):
         return coef if self.size is None else coef / self.size[:, None]
 
     def criterion(self, name: str, values: Float[Array, "batch ..."], n: Array) -> Array:
-        if self.size is None or name in ("gcv", "loocv"):
+        if self.size is None or name in SQUARES:
             return _times(_times(values, self.size), self.size)
         shift = 2 * n.astype(self.size.dtype) * jnp.log2(self.size) * math.log(2)
         return values + shift.reshape(-1, *[1] * (values.ndim - 1))
+
+    def score(self, name: str, values: Float[Array, "batch ..."], n: Array) -> Array:
+        """What candidates are compared by: the criterion, or of one of the `SQUARES` its root."""
+        return _times(finite_only(jnp.sqrt, values), self.size) if name in SQUARES else self.criterion(name, values, n)
 
     def statistics(self, found: Statistics) -> Statistics:
         if self.size is None:
@@ -60,7 +65,10 @@ class Units(NamedTuple):
         if progress is not None and progress.losses is not None:
             progress = progress._replace(losses=_times(_times(progress.losses, self.size), self.size))
         estimate = Estimate(frame, self.coef(coef, frame.model.constant), self.statistics(statistics), progress)
-        return Reported(estimate, self.coef(found.coef, frame.model.textbook_constant), found.dropped)
+        constant = frame.model.textbook_constant
+        if self.level is not None and frame.model.spans_constant and not frame.model.intercept:
+            constant = constant_among_kept(frame, found.dropped)
+        return Reported(estimate, self.coef(found.coef, constant), found.dropped)
 
 
 def _times(values: Array, size: Array | None) -> Array:

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxbasis.core.arrays import decided, namespace
+from jaxbasis.core.arrays import decided, finite_only, namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine.select import Winners
-from jaxbasis.likelihood.criteria import CRITERIA, Statistics
+from jaxbasis.likelihood.criteria import CRITERIA, SQUARES, Statistics
 from jaxbasis.likelihood.status import Status, is_usable
 
 _BLANKS = (
@@ -31,17 +31,12 @@ class Verdict(NamedTuple):
 def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, members: Sequence[Sequence[int]]) -> Verdict:
     """`members` gives the positions of each group's candidates among all."""
     xp = namespace(winners)
-    scores = winners[0].scores
-    if len(winners) > 1:
-        scores = xp.concatenate([each.scores for each in winners], 1)[:, np.argsort(np.concatenate(members))]
+    scores = all_scores(winners, members)
+    scores = finite_only(xp.square, scores) if criterion in SQUARES else scores
 
     def contender(group: int) -> tuple[Any, Any, Any, Statistics]:
         own = winners[group]
-        score = (
-            _log_gcv(own.statistics)
-            if criterion == "gcv"
-            else xp.take_along_axis(own.scores, own.best[:, None], 1)[:, 0]
-        )
+        score = xp.take_along_axis(own.scores, own.best[:, None], 1)[:, 0]
         return score, xp.asarray(members[group], np.int32)[own.best], xp.full_like(own.best, group), own.statistics
 
     leader = contender(0)
@@ -62,10 +57,10 @@ def judge(winners: Sequence[Winners], _data: Data | None, criterion: str, member
     return Verdict(scores, xp.where(usable, position, -1), group, found._replace(status=status, **lost))
 
 
-def _log_gcv(found: Statistics) -> Any:
-    """n log(gcv) up to a constant, which unlike gcv itself is within float32's range for any y."""
-    xp, usable = namespace(found), is_usable(found.status)
-    if found.deviance is not None:
-        return found.gcv
-    n = xp.maximum(found.n, 1).astype(found.edf.dtype)
-    return -2 * found.loglik - 2 * n * xp.log1p(xp.where(usable, -found.edf / n, 0))
+def all_scores(winners: Sequence[Winners], members: Sequence[Sequence[int]]) -> Float[Any, "*batch candidates"]:
+    """The groups' scores, in the order in which the candidates were given."""
+    if len(winners) == 1:
+        return winners[0].scores
+    return namespace(winners).concatenate([each.scores for each in winners], -1)[
+        ..., np.argsort(np.concatenate(members))
+    ]

@@ -9,6 +9,8 @@ from jaxbasis.core.arrays import root
 from jaxbasis.likelihood.status import Status, has_answer, is_usable
 
 CRITERIA = ("aic", "aicc", "bic", "gcv")
+# These are in the units of y², and may be out of range where y is not.
+SQUARES = ("gcv", "loocv")
 
 
 class Statistics(NamedTuple):
@@ -26,7 +28,7 @@ class Statistics(NamedTuple):
     bic: Array
     gcv: Array
     error_scale: Array
-    """The root of what multiplies (BᵀWB + S)⁻¹ to give the covariance. Its square may be out of float32's range."""
+    """The root of what multiplies (BᵀWB + S)⁻¹ to give the covariance. Its square may be out of range."""
     deviance: Array | None = None
     sigma: Array | None = None
     theta: Array | None = None

@@ -12,10 +12,10 @@ from jaxbasis.core.arrays import is_traced, namespace
 from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.select import Winners
 from jaxbasis.engine.textbook import report
-from jaxbasis.engine.verdict import Verdict
+from jaxbasis.engine.verdict import Verdict, all_scores
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.criteria import SQUARES, Statistics
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.fit import Fit
@@ -69,11 +69,14 @@ class Selection(Batched):
     @property
     def akaike_weights(self) -> Float[Any, "*batch candidates"]:
         """exp(−score / 2), scaled to sum to 1. A GCV or LOOCV score counts as n log(score), as on AIC's scale."""
-        xp = namespace(self)
-        usable = xp.isfinite(self.scores)
-        scores = xp.where(usable, self.scores, 1)
-        if self.criterion in ("gcv", "loocv"):
-            scores = self.n[..., None].astype(scores.dtype) * xp.log(scores)
+        xp, rooted = namespace(self), self._winners[0].scores is not None
+        # The roots of squares stay in range. The earliest files do not hold them.
+        scores = all_scores(self._winners, [each.positions for each in self._members]) if rooted else self.scores
+        usable = xp.isfinite(scores)
+        scores = xp.where(usable, scores, 1)
+        if self.criterion in SQUARES:
+            least = np.finfo(scores.dtype).tiny
+            scores = (1 + rooted) * self.n[..., None].astype(scores.dtype) * xp.log(xp.maximum(scores, least))
         least = xp.where(usable, scores, np.inf).min(-1, keepdims=True)
         odds = xp.where(usable, xp.exp(xp.where(usable, least - scores, 0) / 2), 0)
         return odds / xp.where(usable.any(-1, keepdims=True), odds.sum(-1, keepdims=True), 1)

@@ -113,7 +113,8 @@ def search(
         return jnp.clip(best.rho.at[: len(rho)].set(rho), *bounds), skip | ~apart
 
     def round_of(index: Array, best: newton.Found) -> newton.Found:
-        found = descend(*lax.cond(index == 0, lambda _: (start, skip), second_start, best), best.notes)
+        rho, idle = lax.cond(index == 0, lambda _: (start, skip), second_start, best)
+        found = descend(rho, idle, best.notes)
         return choose_last((index == 0) | (found.done & (found.value < best.value - _ANOTHER)), found, best)
 
     # A loop compiles the descent once.

@@ -84,6 +84,10 @@ def _eliminate(path: Path, lam: Float[Array, "values batch"]) -> tuple[tuple[Arr
 
 
 def outcome_at(path: Path, rho: Float[Array, "values batch"]) -> Outcome:
+    # The slopes hold powers of λ, which stay in range only if the scale of the weights is taken out.
+    unit = abs(path.matrix.diagonal).max(0, keepdims=True)
+    unit = jnp.where(unit > 0, unit, 1)
+    path, rho = path._replace(matrix=Bidiagonal(*(each / unit for each in path.matrix))), rho - 2 * jnp.log(unit)
     (quadratic, volume), (falls, rises) = jax.jvp(
         lambda rho: _eliminate(path, jnp.exp(rho))[0], (rho,), (jnp.ones_like(rho),)
     )

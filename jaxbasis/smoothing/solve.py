@@ -41,6 +41,12 @@ def strength(lam: Float[Array, "batch penalties"], penalty: Array) -> Float[Arra
     return jnp.minimum(lam, float(jnp.finfo(lam.dtype).max) ** 0.7)[:, :, None] * penalty
 
 
+def leaves_room(total_weight: Array) -> Array:
+    """Whether every λ that could matter beside these weights is in range, and below the one that counts as infinite."""
+    most = float(jnp.finfo(total_weight.dtype).max) ** 0.55
+    return (total_weight == 0) | ((total_weight > 1 / most) & (total_weight < most))
+
+
 def solve_at(
     problem: Problem, lam: Array, solver: Solver, fallback: bool, keep: bool = False
 ) -> tuple[Solution, Array]:

@@ -48,6 +48,22 @@ def test_two_rates_are_found_from_a_poor_start(start):
 
 
 @slow
+def test_a_rate_that_has_run_off_is_not_converged():
+    noise = np.random.default_rng(1).normal(0, 0.01, (200, 60))
+    y = np.exp(-0.3 * T) + 2 * np.exp(-2 * T) + noise
+    with pytest.warns(jb.FitWarning, match="NOT_CONVERGED"):
+        fit = jb.optimize_basis(jb.Custom(fn=decays, params=(200.0, 1.0)), T, y, intercept=False)
+    assert (fit.status[fit.rss > (noise**2).sum(1)] == jb.Status.NOT_CONVERGED).all()
+
+
+@slow
+def test_a_parameter_that_is_redundant_or_unused_has_not_run_off():
+    y = 2 * np.exp(-0.7 * T) + np.random.default_rng(1).normal(0, 0.01, (20, 60))
+    fit = jb.optimize_basis(jb.Custom(fn=lambda t, p: p[1:2] * jnp.exp(-p[0] * t), params=[1.0] * 3), T, y)
+    assert not fit.status.any() and (abs(fit.basis.params[:, 0] - 0.7) < 0.02).all()
+
+
+@slow
 def test_a_breakpoint_is_found():
     fit = jb.optimize_basis(jb.BSpline(knots=[2.0, np.nan], degree=1), T, abs(T - 5.3))
     close(fit.basis.knots, [5.3, np.nan], 1e-10)
