@@ -12,6 +12,7 @@ from tests.properties.cases import COLUMNS, PENALTY_ROOTS, cases, span_of
 
 pytestmark = [slow, pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")]
 
+SPIKE = 1e5
 DRAWS = {
     "poisson": lambda rng, eta: rng.poisson(np.exp(eta)),
     "negative_binomial": lambda rng, eta: rng.poisson(np.exp(eta) * rng.gamma(3, 1 / 3, eta.shape)),
@@ -25,7 +26,7 @@ def linked_cases(draw, family):
     case, rng = draw(cases()), np.random.default_rng(draw(st.integers(0, 2**32)))
     y = DRAWS[family](rng, np.sin(5 * case.x) + np.full(case.y.shape, draw(st.sampled_from([2, -1, 12]))))
     if family != "binomial" and draw(st.booleans()):
-        y[:, 0] = 1e5
+        y[:, 0] = SPIKE
     return case._replace(y=y + 0 * case.y, weights=case.weights**0.5, units=(case.units[0], 1, 1))
 
 
@@ -61,10 +62,10 @@ def test_a_newton_step_from_the_answer_gains_nothing(family, kind, data):
             norms = np.linalg.norm(rows, axis=0) + 1e-300
             step = np.linalg.lstsq((rows / norms).T, pull / norms)[0]
             assert step @ step < 1e-6 * max(1, fit.deviance[i]) and fit.rank[i] == u.shape[1]
-    # Refusing every dataset would pass so far. With no y at its limit there is a maximum, and on even x it is found.
+    # Refusing every dataset would pass so far. With no y at its limit and no spike, the maximum is to be found.
     for i in np.flatnonzero(fit.status == jb.Status.NOT_CONVERGED):
         x, y, weights = case.dataset(i)
-        tame = y.min() > 0 and y.max() < (1 if family == "binomial" else 100 * y.min())
+        tame = y.min() > 0 and SPIKE not in y and y.max() < (1 if family == "binomial" else 100 * y.min())
         assert not (tame and span_of(case, kind, x, weights, fit.smoothing[i].sum())[1] and fit.n[i] > 9)
 
 

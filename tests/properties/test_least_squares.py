@@ -45,7 +45,8 @@ def test_the_answer_is_the_svds_or_the_status_says_that_there_is_none(kind, case
         assert fit.status[i] <= jb.Status.SATURATED
         # However doubtful the rank, the likelihood is that of the curve, which is no worse than the constant.
         rss, null = (weights @ (y - each) ** 2 for each in (fitted[i, used], level))
-        slack = 1e-14 * weights @ y**2
+        # A slope between two values of x that nearly tie magnifies the rounding of the columns by one over their gap.
+        slack = 1e-14 * (weights @ y**2 + np.sqrt(rss * null) / np.diff(np.unique(x)).min(initial=1))
         assert rss <= null * (1 + 1e-6) + slack
         if fit.status[i] != jb.Status.SATURATED:
             log_variance = (np.log(weights).sum() - 2 * fit.loglik[i]) / n - 1 - 2 * np.log(case.units[1])
