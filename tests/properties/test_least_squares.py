@@ -128,5 +128,6 @@ def test_each_candidates_score_is_that_of_its_fit(route, case):
         clear, won = clear_datasets(rival, "bspline", fit), chosen.best == position
         np.testing.assert_allclose(chosen.scores[clear, position], fit.aic[clear], rtol=0, atol=1e-3)
         apart = abs(case.fitted(chosen) - case.fitted(fit)) * np.sqrt(case.weights / case.weights.max())
-        assert (apart[clear & won] < 1e-6).all(), (apart.max(1), fit.status, fit.n, fit.rank, chosen.best)
-        assert (chosen.scores[won, position] == chosen.scores[won].min(1)).all()
+        assert (apart[clear & won] < 1e-6).all()
+        # The score that is stored and the one that was compared may be rounded differently.
+        np.testing.assert_allclose(chosen.scores[won, position], chosen.scores[won].min(1), rtol=1e-14, atol=1e-13)
