@@ -11,6 +11,7 @@ from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.bernstein import product_sums, scatter_sums
 from jaxbasis.engine import tall
+from jaxbasis.engine.units import Units
 from tests.oracles import close, curves, slowly
 
 X, Y = curves()
@@ -33,7 +34,7 @@ def stream_kernels(y):
     model = Model(aligned(jb.BSpline(knots=[5], boundary=(0, 10)) + jb.BSpline(knots=[3], boundary=(0, 10)), 1), True)
     model, data = jax.tree.map(jnp.asarray, (model, Data((OWN_X, OWN_X), y)))
     gram, totals = tall.block_grams(model, data)
-    return tall.block_rows(model, data), tall.conclude((model, gram, y[:, 0], totals), Data(()))
+    return tall.block_rows(model, data), tall.conclude((model, gram, Units(y[:, 0], y[:, 1]), totals), Data(()))
 
 
 CALLS = {

@@ -32,6 +32,8 @@ _STALL_MARQUARDT, _STALL_OTHERS = (10, 1e-2), (200, 1e-3)
 _RESTING = 1e-6
 # A parameter does nothing if a move of its own size is worth less AIC than this.
 _NO_EFFECT = 1e-10
+# What a sum over the rows may be off by, in eps.
+_ROUNDING = 32
 # The curvature costs a pass over the data for each parameter. With more than these, L-BFGS is cheaper.
 _MOST_FOR_MARQUARDT = 100
 # With up to this many parameters, a search that has stalled tries long moves of each before it stops.
@@ -113,6 +115,14 @@ def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str,
     curvature = jnp.moveaxis(whole - inner_products(absorbed, absorbed), -1, 0)
     residuals = sample.y - fitted
     rss, slope = (weights * residuals**2).sum(1), -(weighted * residuals[:, None]).sum(2)
+    # ω makes up for a redundant parameter, such as an amplitude, wholly. What is left of its derivatives is rounding.
+    rounding, total = _ROUNDING * eps(steps), (weights * sample.y**2).sum(1, keepdims=True)
+    redundant = abs(jnp.diagonal(curvature, 0, 1, 2)) < rounding * jnp.diagonal(whole)
+    redundant = decided(redundant & (abs(slope) < rounding * jnp.sqrt(total) * jnp.sqrt(jnp.diagonal(whole))))
+    slope, curvature = (
+        jnp.where(redundant, 0, slope),
+        jnp.where(redundant[:, None] | redundant[..., None], 0, curvature),
+    )
     effect = sample.n[:, None] * jnp.diagonal(whole) * jnp.maximum(steps**2, 1)
     lost = (~(effect > _NO_EFFECT * rss[:, None]) & ((effect > 0) | (steps != 0))).any(1)
     return _Look(jnp.where(sample.invalid_for(design), jnp.inf, rss), 2 * slope, 2 * curvature, lost)

@@ -57,10 +57,13 @@ def test_a_rate_that_has_run_off_is_not_converged():
 
 
 @slow
-def test_a_parameter_that_is_redundant_or_unused_has_not_run_off():
-    y = 2 * np.exp(-0.7 * T) + np.random.default_rng(1).normal(0, 0.01, (20, 60))
-    fit = jb.optimize_basis(jb.Custom(fn=lambda t, p: p[1:2] * jnp.exp(-p[0] * t), params=[1.0] * 3), T, y)
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_parameter_that_is_redundant_or_unused_stays_where_it_is(dtype):
+    y = 2 * np.exp(-0.7 * T) + np.random.default_rng(1).normal(0, np.geomspace(1e-4, 1e-2, 200)[:, None], (200, 60))
+    basis = jb.Custom(fn=lambda t, p: p[1:2] * jnp.exp(-p[0] * t), params=[1.0] * 3)
+    fit = jb.optimize_basis(basis, T.astype(dtype), y.astype(dtype))
     assert not fit.status.any() and (abs(fit.basis.params[:, 0] - 0.7) < 0.02).all()
+    close(fit.basis.params[:, 1:], np.ones((200, 2)), 1e-6)
 
 
 @slow
