@@ -70,11 +70,31 @@ def as_numbers(name: str, value: Any) -> Any:
     return array
 
 
+def is_zoned(value: Any) -> bool | None:
+    """Whether dates have a time zone. None if `value` holds no dates."""
+    if isinstance(value, jax.Array):
+        return None
+    # As pandas and xarray, Polars, and Arrow declare it.
+    kinds = getattr(value, "dtype", None), getattr(value, "type", None)
+    if any(getattr(kind, "tz", None) or getattr(kind, "time_zone", None) for kind in kinds):
+        return True
+    if (array := as_array("x", value)).dtype != object:
+        return False if array.dtype.kind == "M" else None
+    first = next((each for each in array.flat if not is_missing(each)), None)
+    return _has_zone(first) if isinstance(first, _DATES) else None
+
+
+def _has_zone(value: Any) -> bool:
+    return getattr(value, "tzinfo", None) is not None
+
+
 def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     values: list[Any] = [None if is_missing(value) else value for value in array.flat]
     first = next((value for value in values if value is not None), None)
     if isinstance(first, _DATES):
-        values = [v.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(v, "tzinfo", None) else v for v in values]
+        if any(_has_zone(value) != _has_zone(first) for value in values if isinstance(value, _DATES)):
+            raise ValueError(f"{name} mixes times with and without a time zone. Give every time its zone.")
+        values = [v.astimezone(datetime.UTC).replace(tzinfo=None) if _has_zone(v) else v for v in values]
     for value in values:
         if isinstance(value, str | bytes):
             raise TypeError(f"{name} holds the text {value!r}, but must hold numbers or dates. For text use Factor.")

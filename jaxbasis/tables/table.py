@@ -7,7 +7,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jaxbasis.host.values import as_numbers, is_missing
+from jaxbasis.host.values import as_numbers, is_missing, is_zoned
 from jaxbasis.tables.text import are_names, looks_measured, looks_numeric
 
 
@@ -99,6 +99,10 @@ class Table:
         if not are_names(present):
             self.numbers(name)
         return True
+
+    def is_zoned(self, name: str) -> bool:
+        """Whether the column holds times with a time zone."""
+        return bool(is_zoned(self.column(name).to_native()))
 
     def _stray(self, name: str, row: int, value: Any) -> str:
         mend = f"Convert the column to numbers or dates, or write factor({name}) if it holds categories."
