@@ -5,34 +5,54 @@ from typing import Any
 
 import pandas as pd
 
+from jaxbasis.cli import zones
 from jaxbasis.cli.cells import Spelling
 from jaxbasis.tables.text import DAY, GAP, MONTH, TIME, WEEKDAY
 
 COMPACT = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+# Unix and Java put the year last: Tue Jan 2 10:00:00 CET 2024.
+_YEAR_AFTER_TIME = re.compile(rf"(?i)^((?:{WEEKDAY})?{MONTH}\s+\d\d?)\s+(\d\d?:\d\d.*)\s(\d{{4}})$")
 _REWRITTEN = {
     rf"^{WEEKDAY}": "",
+    # pandas 2.2 drops a fraction of a second that follows a comma.
+    r"(:\d\d:\d\d),(?=\d+$)": r"\1.",
     r"^Q(\d)[-\s]?(\d{4})$": r"\2Q\1",
     r"^(\d{4})[-\s]?Q([1-4])$": lambda m: f"{m[1]}-{3 * int(m[2]) - 2}-01",
     r"^(\d{4})[-\s]?M(\d\d?)$": r"\1-\2-01",
     r"^(\d\d?)/(\d{4})$": r"\2-\1-01",
-    # The parser follows POSIX, for which GMT+2 is two hours behind.
-    r"\s*(?:GMT|UTC)\s*([-+])(\d\d?):?(\d\d)?$": lambda m: f"{m[1]}{m[2]:0>2}:{m[3] or '00'}",
 }
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.]\d{4}(?![\d.])"
 _SHORT_YEAR = rf"(?i)^(\d\d?[-/.]\d\d?[-/.]|{DAY}{GAP}{MONTH}{GAP}|{MONTH}{GAP}{DAY}[-/.,\s]+)(\d\d)(?={TIME}$)"
 _SHORT_YEAR_FIRST = rf"(?i)\d\d[-/.](?:0[1-9]|1[0-2]|{MONTH})[-/.](?:0[1-9]|[12]\d|3[01]){TIME}"
+# Nothing may follow the time. The parser would drop a zone that it does not know, and read GMT+2 as two hours behind.
+_CLOCK = r"(?:[T,\s]+\d\d?(?:(?::\d\d){1,2}|\d{3,5}|(?=\s*[ap]))(?:[.,]\d+)?(?:\s*[ap]\.?m\.?)?)?"
 _COMPLETE = (
     rf"(?i)(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}-\d\d|\d{{8}}|\d{{4}}{GAP}{MONTH}(?:{GAP}{DAY})?"
-    rf"|(?:{DAY}{GAP})?{MONTH}{GAP}(?:{DAY}{GAP})?\d{{4}}){TIME}"
+    rf"|(?:{DAY}{GAP})?{MONTH}{GAP}(?:{DAY}{GAP})?\d{{4}}){_CLOCK}"
 )
 
 
 def by_format(text: Any, spelling: Spelling, where: str) -> Any:
-    dates = _parse(text, format=spelling.date_format)
+    """In UTC, or NaT. A zone at the end is read as it is without a format, whether or not the format names it."""
+    clock, zone = zones.split(text)
+    bare = re.sub(r"\s*(?:%[zZ]|(?<!%)Z|\s[A-Z]{3,5})$", "", spelling.date_format or "")
+    stripped = _parse(clock[zone != ""], format=bare).reindex(text.index)
+    dates = stripped.fillna(_parse(text[stripped.isna()], format=spelling.date_format))
     if "%y" in (spelling.date_format or "") and (read := dates.notna()).any():
         first = _first_year(spelling, text[read].iloc[0], where)
         dates = dates.map(lambda date: date.replace(year=_century(date.year, first)), na_action="ignore")
-    return dates.astype("datetime64[us]")
+    dates = dates.astype("datetime64[us]")
+    if not _names_a_zone(spelling):
+        zones.check_alike(text[dates.notna()], zone[dates.notna()], where)
+    return zones.to_utc(dates, zone.where(stripped.notna(), ""), spelling.zones, where)
+
+
+def are_zoned(text: Any, spelling: Spelling) -> bool:
+    """For text that has been read as dates, which therefore all have a zone or all lack one."""
+    first = text.iloc[:1]
+    if _names_a_zone(spelling) and _parse(first, format=spelling.date_format).notna().any():
+        return True
+    return bool((_split(first)[1] != "").any())
 
 
 def to_dates(text: Any, spelling: Spelling, where: str) -> Any:
@@ -42,6 +62,7 @@ def to_dates(text: Any, spelling: Spelling, where: str) -> Any:
     if text.nunique() > 1 and ((years[0] + 1) % 100 == years[1]).all():
         mend = "Give each as one year, or write factor(), or for months pass --date-format %Y-%m."
         raise ValueError(f"Values such as {text.iloc[0]!r} in {where} look like seasons. {mend}")
+    text, zone = _split(text)
     for pattern, replacement in _REWRITTEN.items():
         text = text.str.replace(pattern, replacement, regex=True, flags=re.IGNORECASE)
     if (short := text.str.match(_SHORT_YEAR)).any():
@@ -59,12 +80,22 @@ def to_dates(text: Any, spelling: Spelling, where: str) -> Any:
             sample = original[unsure].iloc[0]
             raise ValueError(f"Dates such as {sample!r} in {where} need --day-first or --month-first.")
     # The parser would swap a day and a month that cannot be in the stated order.
-    possible = last & (fields[1 if day_first else 0] <= 12)
+    possible = last & (fields[1 if day_first else 0] <= 12) & text.str.fullmatch(rf"(?i){_YEAR_LAST}{_CLOCK}")
     parts = [
         _parse(text[rows], format="mixed", dayfirst=leading)
         for rows, leading in ((~last & text.str.fullmatch(_COMPLETE), False), (possible, bool(day_first)))
     ]
-    return pd.concat(parts).reindex(text.index)
+    dates = pd.concat(parts).reindex(text.index)
+    zones.check_alike(original[dates.notna()], zone[dates.notna()], where)
+    return zones.to_utc(dates, zone, spelling.zones, where)
+
+
+def _split(text: Any) -> tuple[Any, Any]:
+    return zones.split(text.str.replace(_YEAR_AFTER_TIME, r"\1 \3 \2", regex=True))
+
+
+def _names_a_zone(spelling: Spelling) -> bool:
+    return "%z" in (spelling.date_format or "").lower()
 
 
 def _parse(text: Any, **options: Any) -> Any:

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from jaxbasis.cli import reading
+from jaxbasis.cli import durations, reading, zones
 from jaxbasis.cli.cells import Spelling
+from jaxbasis.cli.rows import Format
 from jaxbasis.cli.sheet import Sheet
 from jaxbasis.likelihood.families import FAMILIES
 from jaxbasis.tables.problem import Problem
@@ -67,25 +68,40 @@ class Reader:
     keep_totals: Annotated[bool | None, Option("--keep-totals/--drop-totals", help="For rows named Total.")] = None
     quotes: Annotated[bool | None, Option(help="Whether quotes enclose cells, or are text like ditto marks.")] = None
     sheet: Annotated[str | None, Option(help="Which sheet of a workbook to read.")] = None
-    delimiter: Annotated[str | None, Option(help="By default the header's comma, semicolon, tab or bar.")] = None
+    delimiter: Annotated[str | None, Option(help="By default the header's comma, semicolon, tab, bar or space.")] = None
     encoding: Annotated[str, Option(help="Of a text file, such as cp1252 or utf-16.")] = "utf-8-sig"
-    decimal: Annotated[str, Option(help="The decimal mark.")] = "."
+    decimal: Annotated[str | None, Option(help="The decimal mark. A dot, or a comma with --thousands .")] = None
     thousands: Annotated[str | None, Option(help="The mark between thousands.")] = None
     day_first: Annotated[bool | None, Option("--day-first/--month-first", help="The order in 01/02/2024.")] = None
     date_format: Annotated[str | None, Option(help="As for strptime, such as %b-%y.")] = None
     years_from: Annotated[int | None, Option(min=1000, max=9900, help="The first year for two digits.")] = None
+    zone: Annotated[list[str] | None, Option(help="An abbreviation's offset: IST=+05:30. May be repeated.")] = None
+    elapsed: Annotated[str | None, Option(help="Whether the duration 1:30 is h:mm or m:ss.")] = None
     text: Annotated[list[str] | None, Option(metavar="COLUMN", help="Keep its labels as they are written.")] = None
     missing: Annotated[list[str] | None, Option(help="More text that marks a gap. May be repeated.")] = None
 
     @property
     def spelling(self) -> Spelling:
-        missing, text = tuple(self.missing or ()), tuple(self.text or ())
-        return Spelling(self.decimal, self.thousands, self.day_first, missing, self.date_format, self.years_from, text)
+        decimal = self.decimal or ("," if self.thousands == "." else ".")
+        if decimal not in (".", ",") or self.thousands == decimal:
+            raise ValueError("--decimal must be . or , and must differ from --thousands.")
+        if self.elapsed not in (None, *durations.UNITS):
+            raise ValueError(f"--elapsed must be {' or '.join(durations.UNITS)}.")
+        return Spelling(
+            decimal=decimal,
+            thousands=self.thousands,
+            day_first=self.day_first,
+            missing=tuple(self.missing or ()),
+            date_format=self.date_format,
+            years_from=self.years_from,
+            text=tuple(self.text or ()),
+            marks_given=bool(self.decimal or self.thousands),
+            elapsed=self.elapsed,
+            zones=zones.declared(self.zone or ()),
+        )
 
     def read(self, path: Path) -> Sheet:
-        form = reading.Format(
-            self.encoding, self.delimiter, self.skip, self.sheet, self.footer, self.keep_totals, self.quotes
-        )
+        form = Format(self.encoding, self.delimiter, self.skip, self.sheet, self.footer, self.keep_totals, self.quotes)
         return reading.read(path, form, self.spelling)
 
 

@@ -1,6 +1,7 @@
 """A table whose cells are text until their use is known."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -8,8 +9,9 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from jaxbasis.cli import cells, dates
+from jaxbasis.cli import cells, dates, durations
 from jaxbasis.cli.cells import Spelling
+from jaxbasis.cli.thousands import Clues, Dots
 from jaxbasis.tables.table import Table
 from jaxbasis.tables.text import are_names, looks_dated
 
@@ -21,15 +23,35 @@ def _folded(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
+def _with_unique_names(frame: Any) -> tuple[Any, dict[str, str]]:
+    """Columns that share a name gain their place in it. Also gives the old name for each new one."""
+    counts = Counter(frame.columns)
+    names = [name if counts[name] == 1 else f"{name} (column {i})" for i, name in enumerate(frame.columns, 1)]
+    repeated = {new: old for new, old in zip(names, frame.columns, strict=True) if new != old}
+    return frame.set_axis(names, axis=1) if repeated else frame, repeated
+
+
 class Sheet(Table):
     """Columns that a file has already typed, as Parquet's are, stay so. `row_numbers` count as an editor does."""
 
     hint = " If the header is not the first row, pass --skip with the number of rows above it."
     say_wide = "pass --wide"
 
-    def __init__(self, frame: Any, spelling: Spelling = Spelling(), row_numbers: Any = None) -> None:  # noqa: B008
+    def __init__(
+        self,
+        frame: Any,
+        spelling: Spelling = Spelling(),  # noqa: B008
+        row_numbers: Any = None,
+        clues: Clues | None = None,
+    ) -> None:
+        """Without `clues`, the text came from no file, and a dot is taken as `spelling` says."""
+        if isinstance(frame, pd.DataFrame):
+            frame, self._repeated = _with_unique_names(frame)
+        else:
+            self._repeated = {}
         super().__init__(frame)
         self.spelling, self._parsed = spelling, {}
+        self._dots = None if clues is None or spelling.marks_given else Dots(self.frame.to_native(), clues)
         self._verbatim = {self.find(name) for name in spelling.text}
         if row_numbers is not None:
             self.row_numbers = np.asarray(row_numbers)
@@ -39,11 +61,22 @@ class Sheet(Table):
     def find(self, name: str) -> str | None:
         if name in self.names:
             return name
+        for new, old in self._repeated.items():
+            if _folded(old) == _folded(name):
+                self._check_unique(new)
         alike = [each for each in self.names if _folded(each) == _folded(name)]
         return alike[0] if len(alike) == 1 else None
 
+    def _check_unique(self, name: str) -> None:
+        if name in self._repeated:
+            raise ValueError(
+                f"The table has more than one column named {self._repeated[name]!r}. Rename one.{self.hint}"
+            )
+
     def take(self, rows: np.ndarray) -> "nw.DataFrame[Any]":
-        return nw.from_native(self.frame.to_native().assign(**self._parsed).iloc[rows].reset_index(drop=True))
+        # In UTC and without its zone, a time would look like another.
+        parsed = {name: values for name, values in self._parsed.items() if not self.is_zoned(name)}
+        return nw.from_native(self.frame.to_native().assign(**parsed).iloc[rows].reset_index(drop=True))
 
     def take_labels(self, rows: np.ndarray, names: Sequence[str]) -> "nw.DataFrame[Any]":
         taken = super().take_labels(rows, names).to_native()
@@ -54,16 +87,21 @@ class Sheet(Table):
         """Always text, so that a label is the same whichever kind of file it came from."""
         text = self._text(name)
         if self.find(name) not in self._verbatim:
-            text = text.map(cells.to_labels(text.unique(), set(known), self.spelling.decimal, name))
+            spelled = cells.to_labels(text.unique(), set(known), self.spelling.decimal, name)
+            # As labels, 1 and 1.000 are one, unless the second is a thousand.
+            if any(new != old and (old.endswith(".000") or new.endswith(".000")) for old, new in spelled.items()):
+                self._check_dots(name)
+            text = text.map(spelled)
         return np.where(text == "", np.array(None), text.to_numpy(object))
 
     def levels(self, name: str) -> list[Any]:
+        self._check_unique(name)
         present = set(self.labels(name)) - {None}
         if self.column(name).dtype == nw.Categorical:
             declared = self._spelled(self.column(name).to_native().cat.categories.to_series())
             return [level for level in declared.unique() if level in present]
         levels = pd.Series(sorted(present), dtype=object)
-        values = self._to_numbers(levels)
+        values = self._to_numbers(levels).fillna(durations.to_days(levels, self.spelling.elapsed))
         return list(levels.iloc[np.argsort(values.to_numpy(), kind="stable")])
 
     def _is_raw(self, name: str) -> bool:
@@ -81,7 +119,11 @@ class Sheet(Table):
 
     def _present(self, name: str) -> Any:
         text = self._text(name)
-        return text[~text.str.casefold().isin(cells.MISSING)]
+        return text[~text.str.casefold().isin([*cells.MISSING, cells.NONE])]
+
+    def _check_dots(self, name: str) -> None:
+        if self._dots is not None and self._is_raw(name):
+            self._dots.check_column(self.column(name).name)
 
     def _to_numbers(self, text: Any) -> Any:
         return cells.to_numbers(text, self.spelling.decimal, self.spelling.thousands)
@@ -89,30 +131,52 @@ class Sheet(Table):
     def is_text(self, name: str) -> bool:
         if self.find(name) in self._verbatim:
             return True
-        if not self._is_raw(name):
-            return super().is_text(name)
+        return self._are_names(name) if self._is_raw(name) else super().is_text(name)
+
+    def _are_names(self, name: str) -> bool:
         text = self._present(name)
         return are_names(text) and self._formatted(text, f"column {name!r}") is None
 
+    def is_zoned(self, name: str) -> bool:
+        if not self._is_raw(name) and self.column(name).dtype != nw.Categorical:
+            return super().is_zoned(name)
+        text = self._present(name)
+        if not dates.are_zoned(text, self.spelling) or self._are_names(name):
+            return False
+        return self.numbers(name).dtype.kind == "M"
+
     def numbers(self, name: str) -> np.ndarray:
         found = self.column(name).name
+        self._check_unique(found)
+        # Parquet's durations and decimals are typed, however the options say that text is spelled.
+        if (native := self.column(name).to_native()).dtype.kind == "m":
+            return (native / pd.Timedelta(days=1)).to_numpy(float)
+        if pd.api.types.infer_dtype(native) == "decimal":
+            return native.astype(float).to_numpy()
         if not self._is_raw(name):
             worded = self.column(name).dtype in (nw.Categorical, nw.Boolean)
             return self._parse(name) if worded else Table.numbers(self, name)
         if found not in self._parsed:
+            self._check_dots(name)
             self._parsed[found] = self._parse(name)
         return self._parsed[found]
 
     def _parse(self, name: str) -> np.ndarray:
-        if self.spelling._replace(day_first=None, years_from=None, text=()) == Spelling():
+        spelling = self.spelling
+        if spelling.decimal == "." and not (spelling.thousands or spelling.missing or spelling.date_format):
             written = list(map(str, self.column(name).to_native().tolist()))
             if all(map(_PLAIN.fullmatch, written)):
                 return np.array([float(cell or "nan") for cell in written])
         text = self._present(name)
         flags = text.str.casefold().map(cells.FLAGS).astype(float)
-        values = flags if 2 * flags.count() > len(text) else self._values(text, f"column {name!r}")
+        flagged = 2 * flags.count() > len(text)
+        values = flags if flagged else self._values(text, f"column {name!r}")
         if (unread := text[values.isna()]).size:
             raise ValueError(self._stray(name, unread.index[0], unread.iloc[0], values.dtype.kind == "M"))
+        if not flagged and values.dtype.kind != "M":
+            written = self._text(name)
+            if (nones := written[written.str.casefold() == cells.NONE]).size:
+                raise ValueError(self._stray(name, nones.index[0], nones.iloc[0]))
         return values.reindex(range(len(self))).to_numpy()
 
     def _formatted(self, text: Any, where: str) -> Any:
@@ -125,6 +189,11 @@ class Sheet(Table):
             return values
         values = self._to_numbers(text)
         numeric = text[values.notna()]
+        days = durations.to_days(text[values.isna() | (text == "0")], self.spelling.elapsed).reindex(text.index)
+        if days.count() > len(numeric) and days.count() >= sum(map(looks_dated, text[days.isna()])):
+            if self.spelling.elapsed is None:
+                durations.check(text, days, where)
+            return days
         compact = (numeric.str.len() == 8).all() and 2 * numeric.str.fullmatch(dates.COMPACT).sum() > len(numeric)
         if compact or sum(map(looks_dated, text[values.isna()])) > len(numeric):
             return dates.to_dates(text, self.spelling, where)
@@ -134,11 +203,19 @@ class Sheet(Table):
         mend = f"Mend it, or pass --missing {value!r} if it marks a gap. For categories write factor({name})."
         if dated:
             mend = f"Check --day-first or --month-first, or pass a --date-format such as %b-%y or '%I:%M %p'. {mend}"
-        elif re.fullmatch(r"[-+−]?[0-9]*(?:[,.'’\s][0-9]+)+", value):
-            mend = "Say how numbers are written: --decimal , for 1,5 or --thousands , for 1,500."
+        elif cure := cells.cure(value):
+            mend = cure
+        elif value.casefold() == cells.NONE:
+            mend = f"It may mean zero, or a gap. {mend}"
+        elif row == 0 and not re.search(r"[\d#]", value):
+            mend = f"If that row holds units, remove it. {mend}"
         return f"{self.place(name, row)} is {value!r}, which is not a {'date' if dated else 'number'}. {mend}"
 
     def headers(self) -> dict[str, Any]:
-        names = pd.Series(self.names, dtype=object)
+        names = pd.Series([self._repeated.get(name, name) for name in self.names], dtype=object)
+        if self._dots is not None:
+            self._dots.check(names, "the header")
         values = self._values(names, "the header").dropna()
+        for position in values.index:
+            self._check_unique(self.names[position])
         return dict(zip(names[values.index], values.to_numpy(), strict=True))

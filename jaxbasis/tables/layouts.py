@@ -10,11 +10,20 @@ import numpy as np
 from jaxbasis.tables.formula import Formula
 from jaxbasis.tables.frames import beside
 from jaxbasis.tables.table import Table, listing
+from jaxbasis.tables.text import split_zone
+
+# Throughout a column, NA is what R writes for one that is empty.
+_BLANKS = ("", "nan", "NA")
 
 
 def keys_of(table: Table, names: Sequence[str], known: Sequence[tuple[Any, ...]] = ()) -> list[tuple[Any, ...]]:
     columns = [table.labels(name, {key[i] for key in known} - {None}) for i, name in enumerate(names)]
     return list(zip(*columns, strict=True)) if names else [()] * len(table)
+
+
+def _is_empty(table: Table, name: str) -> bool:
+    column = table.column(name)
+    return all(null or str(cell).strip() in _BLANKS for cell, null in zip(column, column.is_null(), strict=True))
 
 
 class Long:
@@ -39,6 +48,9 @@ class Long:
 
     def numbers(self, name: str) -> np.ndarray:
         return self.table.numbers(name)[self.rows]
+
+    def is_zoned(self, name: str) -> bool:
+        return self.table.is_zoned(name)
 
     def place(self, name: str, row: int) -> str:
         return self.table.place(name, row)
@@ -74,6 +86,14 @@ class ByColumn(_Wide):
         self.owners = np.add.outer(np.arange(len(spread)) * groups, self.owners).ravel()
         each = None if self.datasets is None else self.datasets[np.tile(np.arange(groups), len(spread))]
         self.datasets = beside(each, {"dataset": np.repeat(spread, groups)}, table.frame.implementation)
+        for name in spread:
+            try:
+                table.numbers(name)
+            except ValueError:
+                if table.is_text(name):
+                    mend = "Remove it, or group by it if it tells datasets apart."
+                    raise ValueError(f"Column {name!r} holds text, so it is no dataset. {mend}") from None
+                raise
 
 
 class ByRow(_Wide):
@@ -87,14 +107,16 @@ class ByRow(_Wide):
                 f"The table has no column {variable!r}, and its headers are not all numbers or all dates that could "
                 f"be its values. They are {listing(table.names)}.{table.hint}"
             )
-        rest = [name for name in table.names if name not in self.values and name not in taken]
+        others = [name for name in table.names if name not in self.values and name not in taken]
+        # A column with nothing in it, such as one kept for notes, is neither a label nor data.
+        rest = [name for name in others if not _is_empty(table, name)]
         for name in rest:
             # Among the values, or with digits like theirs, a column of numbers is data under a damaged header.
             suspect = table.names.index(name) > table.names.index(next(iter(self.values))) or re.search(r"\d\d", name)
             if re.match(r"\W*\d", name) or (suspect and not table.is_text(name)):
-                raise ValueError(
-                    f"The header {name!r} is not a value of {variable!r}. Mend it, or group by its column."
-                )
+                # Grouping by that column alone would pool the rows that the others tell apart.
+                mend = f"Mend it, or remove its column, or group by all of {listing([*by, *rest])}."
+                raise ValueError(f"The header {name!r} is not a value of {variable!r}. {mend}")
         super().__init__(table, by or rest, response, list(self.values))
         if not by and self.owners.max() + 1 < len(table):
             each = None if self.datasets is None else self.datasets[self.owners]
@@ -107,6 +129,13 @@ class ByRow(_Wide):
         if name == self.variable:
             return np.repeat(list(self.values.values()), len(self.table))
         return super().numbers(name)
+
+    def is_zoned(self, name: str) -> bool:
+        if name == self.variable:
+            return any(
+                isinstance(value, np.datetime64) and split_zone(header)[1] for header, value in self.values.items()
+            )
+        return super().is_zoned(name)
 
 
 def lay_out(table: Table, formulas: Sequence[Formula], by: Sequence[str], wide: bool, extra: Sequence[str]) -> Long:

@@ -15,6 +15,11 @@ MONTH = (
 WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)(?:s|rs?|(?:s|nes|rs|ur)?day)?[.,\s]+"
 DAY, GAP = r"\d\d?(?:st|nd|rd|th)?", r"[-/.,\s]*"
 TIME = r"(?:[T,\s]+\d\d?(?::\d\d|\d{3,5}|\s*[ap]m).*)?"
+ELAPSED = (
+    r"(?P<sign>[-+−])?(?:(?P<days>\d+)(?:\s?d(?:ays?)?,?\s\+?|\.(?=\d+:\d\d:)))?"
+    r"(?P<first>\d+):(?P<second>[0-5]\d(?:[.,]\d+$)?)(?::(?P<third>[0-5]\d(?:[.,]\d+)?))?"
+)
+"""30:10:00 and 30:10, and the same with days as pandas, Python and .NET write them: 1 days 06:10:00, 1.06:10:00."""
 _DATES = (
     r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}",
     r"\d{4}(?:-\d\d|[-\s]?[QMW]\d\d?)|(?:Q\d[-\s]?|\d\d?/)\d{4}|\d{8}(?=T)",
@@ -22,7 +27,16 @@ _DATES = (
     r"\d\d?\.\s[^\W\d]+\.?\s\d{4}",
     r"\d\d?(?::\d\d){0,2}\s*[ap]m|\d\d?(?::\d\d){1,2}",
 )
-_DATE = re.compile(rf"(?i)(?:{WEEKDAY})?(?:{'|'.join(_DATES)}){TIME}")
+# After a date with no time, only what has the form of a zone counts as one, and not a label's suffix.
+_ZONE_OF_A_DAY = r"(?-i:Z|\s(?:UTC|[A-Z]{2,3}T))"
+_DATE = re.compile(rf"(?i)(?:{WEEKDAY})?(?:{'|'.join(_DATES)})(?:{TIME}|{_ZONE_OF_A_DAY})|{ELAPSED}")
+_ZONED = re.compile(
+    r"(?i)(?P<clock>.*?(?:\d:\d\d(?::\d\d)?|\d(?:T|(?<=\d{4})\s)\d{4}(?:\d\d)?|\d(?=\s*[ap]\.?m))"
+    r"(?:[.,]\d+)?(?:\s*[ap]\.?m\b\.?)?+)\s*"
+    # An offset settles it, whatever name follows: +0100 CET, GMT+0100 (Central European Time), +01:00[Europe/Rome].
+    r"(?:(?:GMT|UTC)?\s*(?P<offset>[-+]\d\d?(?::?\d\d)?)(?:\s*(?:[a-z]+|\(.*\)|\[.*\]))?|\(?(?P<name>(?-i:[A-Z]{2,5})|UTC|GMT|Z)\)?)"
+)
+_ZONED_DAY = re.compile(rf"(?P<clock>.*\d)(?P<offset>)(?P<name>{_ZONE_OF_A_DAY})")
 
 
 def looks_numeric(value: Any) -> bool:
@@ -30,8 +44,14 @@ def looks_numeric(value: Any) -> bool:
 
 
 def looks_dated(value: Any) -> bool:
-    """Times of day count, and so do dates that lack a year."""
+    """Times of day and durations count, and so do dates that lack a year."""
     return _DATE.fullmatch(str(value)) is not None
+
+
+def split_zone(text: str) -> tuple[str, str]:
+    """A date without its time zone, and the zone: an offset such as +01:00, an abbreviation, or nothing."""
+    match = _ZONED.fullmatch(text) or _ZONED_DAY.fullmatch(text)
+    return (match["clock"], match["offset"] or match["name"].strip().upper()) if match else (text, "")
 
 
 def looks_measured(value: Any) -> bool:
