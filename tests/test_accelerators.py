@@ -1,5 +1,7 @@
 """What can be checked of GPUs and TPUs without one: every call lowers, in-graph and at full precision."""
 
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from jaxbasis.core.pytree import Data
 from jaxbasis.designs.bernstein import product_sums, scatter_sums
 from jaxbasis.engine import tall
 from jaxbasis.engine.units import Units
+from jaxbasis.host import chunks, sizes
 from tests.oracles import close, curves, slow
 
 X, Y = curves()
@@ -74,3 +77,22 @@ def test_the_accelerators_sums_equal_the_cpus():
     rng = np.random.default_rng(0)
     bins, terms = rng.integers(0, 5, (3, 2500), np.int32), rng.normal(size=(3, 2500, 4)).astype("f4")
     close(*(jax.jit(sums, static_argnums=2)(bins, terms, 5) for sums in (product_sums, scatter_sums)), 1e-5)
+
+
+def test_an_accelerator_gets_smaller_chunks_from_the_host_only_where_copying_is_most_of_the_work():
+    assert [sizes.host_chunk_length(10**6, 1024, cost, "gpu") for cost in (1, 8, 32)] == [2**16, 2**16, 2**14]
+    assert [sizes.host_chunk_length(10**6, 1024, cost, "cpu") for cost in (1, 8, 32)] == [2**12, 2**9, 2**7]
+
+
+@pytest.mark.parametrize(("y", "whole"), [(Y, True), (Y.astype("f4"), False), (np.asfortranarray(Y), False)])
+def test_an_accelerator_reads_in_place_the_chunks_that_need_no_change(y, whole):
+    stage = chunks._Stage((), Data((), y), np.dtype(float), 8, 60)
+    (first,), (last,) = (stage.fill(stage.buffers(), slice(start, start + 8), in_place=True) for start in (0, 8))
+    assert np.shares_memory(first, y) == whole and not np.shares_memory(last, y)
+    np.testing.assert_array_equal(np.r_[first, last], y[np.minimum(np.arange(16), 11)])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the machine's memory is not looked up there")
+def test_more_than_the_host_and_its_devices_hold_is_refused():
+    with pytest.raises(ValueError, match="this process may have"):
+        jb.fit(jb.Linear(), np.ones((10**6, 1, 3)), np.ones((10**6, 3)))

@@ -19,7 +19,7 @@ from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import usable_devices
 from jaxbasis.host.program import program_for
 from jaxbasis.host.progress import progress_bar
-from jaxbasis.host.sizes import chunk_length
+from jaxbasis.host.sizes import host_chunk_length
 
 # JAX takes a NumPy array without copying it only if it starts on such a boundary.
 _ALIGNMENT = 64
@@ -49,11 +49,12 @@ def map_chunks(
     platform = devices[0].platform
     if total == 1:
         return _run_one(kernel, parameters, data, dtype, length, platform, may_evaluate)
-    size = chunk_length(count, length * cost * dtype.itemsize, platform)
+    size = host_chunk_length(count, length * dtype.itemsize, cost, platform)
     chunks, stage = math.ceil(count / size), _Stage(parameters, data, dtype, size, length)
 
     def filled(buffers: list[Any], start: int) -> list[Any]:
-        return stage.fill(buffers, slice(start, start + size) if only is None else only[start : start + size])
+        chunk = slice(start, start + size) if only is None else only[start : start + size]
+        return stage.fill(buffers, chunk, in_place=platform != "cpu")
 
     with _settings(dtype, devices[0]):
         leaves = filled(stage.buffers(), 0)
@@ -144,10 +145,14 @@ def _in_threads(work: Callable[..., None], advance: Callable[[int], Any], device
             raise
 
     with ThreadPoolExecutor(max(workers - 1, 1)) as pool:
-        others = [pool.submit(work_then_stop, worker) for worker in range(1, workers)]
-        work_then_stop(0)
-        for other in others:
-            other.result()
+        try:
+            others = [pool.submit(work_then_stop, worker) for worker in range(1, workers)]
+            work_then_stop(0)
+            for other in others:
+                other.result()
+        finally:
+            # Ctrl-C may come while the threads are still being started.
+            stop.set()
 
 
 class _Stage:
@@ -166,11 +171,15 @@ class _Stage:
         pairs = zip(self.shared, self.layouts, strict=True)
         return [_aligned(*layout) if held is None else held for held, layout in pairs]
 
-    def fill(self, buffers: list[Any], chunk: Any) -> list[Any]:
-        for source, held, buffer in zip(self.sources, self.shared, buffers, strict=True):
-            if held is None:
-                _copy(source[chunk], buffer)
-        return buffers
+    def fill(self, buffers: list[Any], chunk: Any, in_place: bool) -> list[Any]:
+        """An accelerator copies its arguments anyway, so it reads `in_place` those that need no padding or cast."""
+
+        def staged(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+            ready = in_place and (values.shape, values.dtype) == (buffer.shape, buffer.dtype)
+            return np.asarray(values) if ready and values.flags.c_contiguous else _copy(values, buffer)
+
+        triples = zip(self.sources, self.shared, buffers, strict=True)
+        return [staged(source[chunk], buffer) if held is None else held for source, held, buffer in triples]
 
 
 def _copy(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:

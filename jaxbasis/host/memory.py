@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jax
 
-from jaxbasis.host.precision import default_device
+from jaxbasis.host.precision import usable_devices
 
 # Anything smaller is let through without a look.
 _SMALL = 2**28
@@ -15,11 +15,17 @@ _CONTAINER = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memo
 
 
 def check_memory(what: str, needed: float) -> None:
-    """`what` needs about so many bytes. An accelerator has its own memory, and its own error."""
-    if needed > _SMALL and default_device().platform == "cpu" and needed > (most := _most() * jax.process_count()):
+    """`what` needs about so many bytes."""
+    if needed > _SMALL and needed > (most := (_most() + _on_accelerators()) * jax.process_count()):
         raise ValueError(
             f"{what} would need about {needed / 1e9:,.1f} GB, and this process may have {most / 1e9:,.1f}."
         )
+
+
+def _on_accelerators() -> float:
+    """Arrays may lie on either side, so this is added to the host's. What is too much for one side gets XLA's error."""
+    accelerators = [device for device in usable_devices() if device.platform != "cpu"]
+    return sum((device.memory_stats() or {}).get("bytes_limit", float("inf")) for device in accelerators)
 
 
 def _most() -> float:

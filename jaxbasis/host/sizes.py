@@ -3,6 +3,8 @@
 # On a CPU a chunk should stay in cache. An accelerator needs far more work than that to be kept busy.
 CPU_CHUNK_BYTES = 2**22
 ACCELERATOR_CHUNK_BYTES = 2**29
+# From the host, copying takes longer than fitting and overlaps it only between chunks, so an input's share is smaller.
+_LEAST_COST_FROM_HOST = 8
 
 # On the host, a dataset with more observations than this goes through in parts.
 LONG = 2**17
@@ -36,3 +38,10 @@ def chunk_length(count: int, bytes_each: int, platform: str) -> int:
     budget = CPU_CHUNK_BYTES if platform == "cpu" else ACCELERATOR_CHUNK_BYTES
     fitting = _power_of_two(budget // bytes_each + 1) // 2
     return max(min(fitting, max(_power_of_two(count), _FEWEST)), 2)
+
+
+def host_chunk_length(count: int, input_bytes: int, cost: int, platform: str) -> int:
+    """The same for host data, where a kernel holds `cost` times the `input_bytes` of each dataset."""
+    return chunk_length(
+        count, input_bytes * (cost if platform == "cpu" else max(cost, _LEAST_COST_FROM_HOST)), platform
+    )
