@@ -37,6 +37,8 @@ def pytest_configure(config):
     os.environ.setdefault("JAXBASIS_COMPILE", "never")
     # Each worker has a core, and threads of BLAS that spin would take the other's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Workers, and the processes that tests start, share a GPU. JAX would give the first of them most of its memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     traced._run, traced._scan_chunks = evaluating(traced._run, 1), evaluating(traced._scan_chunks, 2)
     # Traces are many small objects that live long, and the collector would go over them again and again.
     gc.set_threshold(200_000, 50, 100)
@@ -57,6 +59,13 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def on_cpu():
+    """For what only a CPU does."""
+    with jax.default_device("cpu"):
         yield
 
 

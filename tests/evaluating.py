@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbasis import evaluator
 from jaxbasis.core.arrays import is_traced
+from jaxbasis.host.precision import default_device
 from jaxbasis.host.program import compile_mode
 
 # About two seconds of work, after which compiling is quicker.
@@ -19,7 +20,7 @@ def evaluating(jitted, static=0):
 
     def run(*arguments):
         leaves = jax.tree.leaves(arguments[static:])
-        if compile_mode() != "never" or jax.default_backend() != "cpu" or any(map(is_traced, leaves)):
+        if compile_mode() != "never" or default_device().platform != "cpu" or any(map(is_traced, leaves)):
             return jitted(*arguments)
         traced = jitted.trace(*arguments)
         try:

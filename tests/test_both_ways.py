@@ -1,4 +1,7 @@
-"""Every kernel gives the same answers evaluated by NumPy as compiled by XLA, with users' settings."""
+"""Every kernel gives the same answers evaluated by NumPy as compiled by XLA, with users' settings.
+
+NumPy stands in for the CPU alone. Where there is an accelerator, it runs the compiled side.
+"""
 
 import re
 from pathlib import Path
@@ -158,11 +161,11 @@ def test_the_calls_reach_every_kernel_and_none_has_to_be_compiled():
     source = "".join(path.read_text(encoding="utf-8") for path in Path(jb.__file__).parent.rglob("*.py"))
     kernels = set(re.findall(r"(?:Kernel|return _at_points)\((?:\w+\.)?(\w+)", source)) - {"function"}
     only_traced = {"judge", "select_tabled_traced", *(name for name in kernels if name.endswith("_or_each"))}
-    with compiling("never"), quietly(), programs() as ran, compilations() as compiled:
+    with jax.default_device("cpu"), compiling("never"), quietly(), programs() as ran, compilations() as compiled:
         for call, _ in CALLS.values():
             call()
     assert {name for name, _ in ran} == kernels - only_traced
-    assert not compiled or jax.default_backend() != "cpu"
+    assert not compiled
 
 
 @slow(after=1)
@@ -170,7 +173,7 @@ def test_the_calls_reach_every_kernel_and_none_has_to_be_compiled():
 @pytest.mark.parametrize("name", CALLS | TRACED)
 def test_the_two_ways_differ_only_by_rounding(name):
     call, tolerance = (CALLS | TRACED)[name]
-    with compiling("never"), quietly():
+    with jax.default_device("cpu"), compiling("never"), quietly():
         evaluated = call()
     with compiling("always"), quietly():
         compiled = call()

@@ -14,7 +14,7 @@ from jaxbasis import evaluator
 from jaxbasis.evaluator.rules import RULES
 from tests.evaluator.cases import CASES, TABLE
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "on_cpu")
 
 
 def evaluated(function, *arguments, meter=None):
