@@ -7,17 +7,21 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxbasis.api.checks import check_basis, quietly, warn_of_trouble
-from jaxbasis.api.fit import fit
+from jaxbasis.api.checks import check_basis, check_options, warn_of_trouble
+from jaxbasis.api.models import read_options
+from jaxbasis.api.routes import run_fit
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.custom import Custom
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ridge import Ridge
+from jaxbasis.bases.spline import Spline
 from jaxbasis.core.extras import needs
-from jaxbasis.host.call import Call
 from jaxbasis.host.values import as_numbers, pick
+from jaxbasis.likelihood.binomial import Binomial
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.likelihood.status import Status
+from jaxbasis.results.fit import Fit
+from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
 with needs("sklearn"):
@@ -29,8 +33,6 @@ with needs("sklearn"):
 _N_BASIS = 10
 # Each smooth has its own λ, and adds to the time that it takes to compile and to search.
 _MOST_SMOOTHS = 16
-# Whole weights are written out as rows while that multiplies the work by no more than this.
-_MOST_REPEATS = 16
 
 
 class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -72,8 +74,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit `(n, features)` to `(n,)` or `(n, outputs)`.
 
-        Whole weights that average at most 16 count repeated rows. Any others are precisions, as in `jaxbasis.fit`.
-        For the binomial they are always trials.
+        A weight says how many observations its row stands for, and need not be whole.
         """
         if self.basis is not None:
             check_basis("basis", self.basis)
@@ -81,19 +82,26 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         y = check_array(y, ensure_2d=False, dtype="float64", ensure_min_samples=2, input_name="y", estimator=self)
         table = self._read(X, reset=True)
         check_consistent_length(table, y)
-        rows, weights = _rows(sample_weight, y, trials=self.family == "binomial")
+        rows, weights = _rows(sample_weight, y)
         if rows is not None:
             table, y = _safe_indexing(table, rows), y[rows]
-        basis = _default_basis(np.asarray(table)) if self.basis is None else _for_each(self.basis, self.n_features_in_)
+        if self.basis is None:
+            basis = _default_basis(np.asarray(table), np.ones(len(y)) if weights is None else weights)
+        else:
+            # Any JAX array in the basis would bring JAX's float32 with it.
+            basis = jax.tree.map(np.asarray, _for_each(self.basis, self.n_features_in_))
         _check_finite(basis, table)
-        options = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
-        # Any JAX array in the basis would bring JAX's float32 with it.
-        options["basis"] = jax.tree.map(np.asarray, basis)
-        with quietly():
-            result = fit(x=table, y=y.T, weights=weights, **options)
+        if weights is not None:
+            basis = basis.map_terms(lambda term: _with_knots(term, table, weights))
+        check_options(y, solver := Cholesky() if self.solver is None else self.solver)
+        options = read_options([basis], self.intercept, self.smoothing, self.family)
+        (basis,), data, call = options.read([basis], table, y.T, weights, None)
+        # A share's weight is its trials, which is the same thing.
+        data = data if isinstance(LINKED.get(self.family), Binomial) else data._replace(counts=data.weights)
+        result = Fit(call.restore(run_fit(call, call.flatten(options.model(basis, len(call.batch))), data, solver)))
         if self.family in LINKED and np.any(result.status == Status.INVALID):
             raise ValueError(f"y holds a value outside the range of family={self.family!r}.")
-        warn_of_trouble(Call(result.shape, len(y), y.dtype, traced=False), np.asarray(result.status))
+        warn_of_trouble(call, result.status)
         self.fit_ = result
         return self
 
@@ -116,18 +124,34 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return array
 
 
-def _rows(sample_weight: Any, y: np.ndarray, trials: bool) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Which rows to fit, and their precisions. A row of weight 0 must not even move the knots."""
+def _rows(sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Which rows to fit, and their counts. A row of weight 0 must not even move the knots."""
     if sample_weight is None:
         return None, None
     weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
     rows = np.flatnonzero(weights)
     if not rows.size:
         raise ValueError("sample_weight is zero for every row.")
-    if trials or (weights % 1).any() or weights[rows].mean() > _MOST_REPEATS:
-        return rows, weights[rows]
-    # λ and σ depend on the number of rows, so a count is not the same as a precision.
-    return rows.repeat(weights[rows].astype(int)), None
+    # Weights that add up to 1, as boosting gives, do not say that there was one observation.
+    return rows, weights[rows] * max(len(rows) / weights.sum(), 1)
+
+
+def _with_knots(term: Any, table: Any, counts: np.ndarray) -> Any:
+    """A spline with its knots at the quantiles that x would have if its rows were repeated."""
+    if not isinstance(term, Spline) or term.knots is not None:
+        return term
+    x = np.asarray(as_numbers("X", pick(table, term.cols[0])), float)
+    order = np.argsort(x)
+    order = order if term.boundary is None else order[(x[order] >= term.boundary[0]) & (x[order] <= term.boundary[1])]
+    x, ends = x[order], np.cumsum(counts[order])
+    # R's quantile is the mean of the sorted values over a window that is one observation wide.
+    starts = (ends[-1:] - 1) * np.arange(1, term.count + 1)[:, None] / (term.count + 1)
+    shares = np.diff(np.clip(ends - starts, 0, 1), prepend=0)
+    return (
+        term._replace(knots=np.array([x[each.argmax()] + each @ (x - x[each.argmax()]) for each in shares]))
+        if len(x)
+        else term
+    )
 
 
 def _check_finite(basis: Basis, table: Any) -> None:
@@ -146,15 +170,16 @@ def _for_each(basis: Basis, features: int) -> Basis:
     return functools.reduce(operator.add, copies)
 
 
-def _default_basis(X: np.ndarray) -> Basis:
+def _default_basis(X: np.ndarray, counts: np.ndarray) -> Basis:
     smooth = [j for j, values in enumerate(X.T) if len(np.unique(values)) >= _N_BASIS]
-    if len(smooth) > min(_MOST_SMOOTHS, len(X) // _N_BASIS):
+    if len(smooth) > min(_MOST_SMOOTHS, counts.sum() // _N_BASIS):
         smooth = []
     terms: list[Basis] = [PSpline(j, n_basis=_N_BASIS) for j in smooth]
     # Under a ridge, features that are constant, collinear or more than the rows still give a prediction everywhere.
     if rest := [j for j in range(X.shape[1]) if j not in smooth]:
         own = X[:, rest]
-        params = own.mean(0), np.where(np.ptp(own, axis=0) > 0, own.std(0), np.inf)
+        mean = np.average(own, 0, counts)
+        params = mean, np.where(np.ptp(own, axis=0) > 0, np.sqrt(np.average((own - mean) ** 2, 0, counts)), np.inf)
         terms.append(Ridge(Custom(rest, fn=standardised, params=params)))
     return functools.reduce(operator.add, terms)
 

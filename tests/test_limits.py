@@ -1,6 +1,7 @@
 """Too much is refused at once, and neither threads nor long use do harm."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,9 @@ from tests.oracles import close, compilations, compiling, curves, least_squares,
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads or limits memory as Linux does")
 
 TOO_MUCH = """
-import functools, json, operator, resource
+import functools, json, operator, os, resource
+# Threads start for each core, and their stacks count against the limit.
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 import numpy as np, pandas as pd, jaxbasis as jb
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
 x = np.arange(100_000.0)
@@ -58,7 +61,8 @@ print(json.dumps({reason: outcome(request) for reason, request in requests.items
 @slow
 @linux
 def test_what_cannot_fit_in_memory_is_refused_with_the_reason():
-    done = subprocess.run([sys.executable, "-c", TOO_MUCH], stdout=subprocess.PIPE, check=True, timeout=120)
+    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", TOO_MUCH], stdout=subprocess.PIPE, check=True, timeout=120, env=on_cpu)
     messages = json.loads(done.stdout)
     assert (
         len(messages) == 17 and {reason: text for reason, text in messages.items() if reason not in (text or "")} == {}
@@ -66,7 +70,7 @@ def test_what_cannot_fit_in_memory_is_refused_with_the_reason():
 
 
 @linux
-def test_a_containers_limit_counts(monkeypatch, tmp_path):
+def test_a_containers_limit_counts(on_cpu, monkeypatch, tmp_path):
     (limit := tmp_path / "memory.max").write_text("1000000000\n")
     monkeypatch.setattr(memory, "_CONTAINER", [limit])
     with pytest.raises(ValueError, match=r"this process may have 1\.0"):
@@ -75,6 +79,7 @@ def test_a_containers_limit_counts(monkeypatch, tmp_path):
 
 @slow
 @linux
+@pytest.mark.usefixtures("on_cpu")
 def test_our_compiled_code_is_released_before_the_memory_maps_run_out_and_the_users_is_kept(monkeypatch, tmp_path):
     def maps():
         return Path("/proc/self/maps").read_text().count("\n")

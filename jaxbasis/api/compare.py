@@ -8,19 +8,21 @@ from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.engine.uncertainty import reference_df
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import common_batch
-from jaxbasis.likelihood.families import ROBUST
+from jaxbasis.likelihood.families import LINKED, ROBUST, estimates_scale
 from jaxbasis.likelihood.status import is_usable
 from jaxbasis.likelihood.tails import f_tail
 from jaxbasis.results.comparison import Comparison
 from jaxbasis.results.fit import Fit
 
+# Two fits whose edf, or scaled deviances, differ by less than this are the same but for where a search for λ stopped.
+_SAME = 0.01
+
 
 def compare(smaller: Fit, larger: Fit) -> Comparison:
     """Whether `larger` fits each dataset better than chance would, as R's `anova` gives it.
 
-    It is the F test for Gaussian noise, and otherwise the likelihood-ratio test.
-
-    Both must be fitted to the same rows and weights, and `larger` must be able to give every curve that `smaller` can.
+    It is the likelihood-ratio test for "poisson" and "binomial", and an F test wherever a scale is estimated.
+    Both must be fitted to the same rows and weights, and `larger` must be able to give every curve of `smaller`.
     With penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and up to 1
     more for the choice of λ.
     """
@@ -28,35 +30,47 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
         if not isinstance(fit, Fit):
             raise TypeError(f"{name} must be a Fit, not a {type(fit).__name__}.")
     if smaller.family != larger.family or larger.family in ROBUST:
-        raise ValueError(f"A test needs one family with a likelihood, not {smaller.family!r} and {larger.family!r}.")
-    common_batch([("smaller", smaller.shape), ("larger", larger.shape)])
+        raise ValueError(f"A test needs one family with a deviance, not {smaller.family!r} and {larger.family!r}.")
+    common_batch([("smaller", smaller.shape), ("larger", larger.shape)], empty=True)
     xp, usable = namespace(smaller, larger), is_usable(smaller.status) & is_usable(larger.status)
-    fewer, more = _test_df(smaller), _test_df(larger)
-    df, residual_df = more - fewer, larger.n.astype(more.dtype) - more
+    fewer, more, scaled = _test_df(smaller), _test_df(larger), estimates_scale(larger.family)
+    df, n = more - fewer, larger.n.astype(more.dtype)
+    residual_df, gain = n - more, _gain(smaller, larger, usable)
     if larger._model.basis.is_penalised or smaller._model.basis.is_penalised:
-        grows = (larger.rank > smaller.rank) | ((larger.rank == smaller.rank) & (df > 0))
+        # A penalised fit may use few of its columns, so their number only settles a tie.
+        grown = larger.edf - smaller.edf
+        grows = (grown > _SAME) | (gain > _SAME) | ((grown > -_SAME) & (larger.rank > smaller.rank))
         # Choosing λ costs up to a degree of freedom. The floor of 1 pays for that only if nothing else is added.
-        chosen = xp.clip(2 * (df - (larger.edf - smaller.edf)), 0, 1)
+        chosen = xp.clip(2 * (df - grown), 0, 1)
         df = xp.maximum(df + xp.where(_unpenalised(larger) > _unpenalised(smaller), chosen, 0), 1)
+        mistake = "larger has no more edf than smaller, and fits no better. Pass the smaller model first."
     else:
-        grows = df > 0
+        grows, mistake = df > 0, "larger has no more columns than smaller. Pass the smaller model first."
     same_rows = (smaller.n == larger.n) & ~_weights_differ(smaller, larger)
     _refuse(
         usable, same_rows, "The two fits use different rows or weights. Leave out of both the rows that either lacks."
     )
-    _refuse(usable, grows, "larger has no more columns than smaller. Pass the smaller model first.")
-    tested = usable & same_rows & grows & (residual_df > 0)
-    df, residual_df, n = (xp.where(tested, each, 1) for each in (df, residual_df, larger.n.astype(df.dtype)))
-    gain = 2 * xp.maximum(xp.where(tested, larger.loglik, 0) - xp.where(tested, smaller.loglik, 0), 0)
-    if larger.family == "gamma":
-        gain = xp.where(tested, smaller.deviance - larger.deviance, 0) / xp.where(tested, larger.dispersion, 1)
-    if larger.family == "gaussian":
-        # The likelihoods hold the ratio of the two rss, and in them fits that are exact but for rounding tie.
-        statistic = xp.expm1(gain / n) * residual_df / df
-        found = statistic, df, residual_df, f_tail(statistic, df, residual_df)
-    else:
-        found = gain, df, residual_df, f_tail(xp.maximum(gain, 0) / df, df, xp.full_like(df, np.inf))
+    _refuse(usable, grows, mistake)
+    tested = usable & same_rows & grows & ((residual_df > 0) | (not scaled))
+    df, n, gain = (xp.where(tested, each, 1) for each in (df, n, xp.maximum(gain, 0)))
+    error_df = xp.where(tested, residual_df, 1) if scaled else xp.full_like(df, np.inf)
+    # For Gaussian noise the likelihoods hold the ratio of the two rss. The same F serves for an estimated θ.
+    ratio = (xp.expm1(gain / n) * error_df if scaled and not _has_dispersion(larger) else gain) / df
+    found = ratio if scaled else gain, df, residual_df, f_tail(ratio, df, error_df)
     return Comparison(*(xp.where(tested, each, np.nan)[()] for each in found))
+
+
+def _has_dispersion(fit: Fit) -> bool:
+    return fit.family in LINKED and LINKED[fit.family].has_dispersion
+
+
+def _gain(smaller: Fit, larger: Fit, usable: Any) -> Any:
+    """The fall in deviance, in units of the noise. In likelihoods, fits that are exact but for rounding tie."""
+    xp = namespace(smaller, larger)
+    if not _has_dispersion(larger):
+        return 2 * (xp.where(usable, larger.loglik, 0) - xp.where(usable, smaller.loglik, 0))
+    fall = xp.where(usable, smaller.deviance, 0) - xp.where(usable, larger.deviance, 0)
+    return fall / xp.maximum(xp.where(usable, larger.dispersion, 1), np.finfo(fall.dtype).tiny ** 0.5)
 
 
 def _test_df(fit: Fit) -> Any:

@@ -35,7 +35,8 @@ def fit(
         smoothing: for a basis with penalties, what chooses each dataset's λ: "reml", "gcv" or "aic". Or λ itself, from
             0 to inf: a scalar, or `(..., penalties)`.
         family: "gaussian"; "poisson", "negative_binomial" or "gamma", with a log link; "binomial", with a logit link
-            and trials as weights; or, against outliers, "huber" or "bisquare".
+            and trials as weights; "quasipoisson" or "quasibinomial", which estimate a dispersion; or, against outliers,
+            "huber" or "bisquare".
         offset: `(..., n)`, added to Bω. For counts it is the log of the exposure.
     """
     checks.check_basis("basis", basis)

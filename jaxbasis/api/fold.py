@@ -39,7 +39,7 @@ class Fold:
         self.root: Any = np.zeros((model.size + 1, model.size + 1))
         self.level = None if model.spans_constant else 0.0
         self.size = None
-        self.totals = Totals._make(np.zeros(len(Totals._fields)))
+        self.totals = Totals._make([*np.zeros(len(Totals._fields) - 1), np.zeros(model.size)])
 
     def add(self, data: Data, index: int) -> None:
         for part in parts_of(data, index):
@@ -62,7 +62,7 @@ class Fold:
         if totals.invalid.any() or not grams[:, -1, -1].max() < np.finfo(call.dtype).max ** 0.5:
             self._find_units(part)
             blocks, grams, totals = summed()
-        self.totals = jax.tree.map(lambda old, new: old + np.sum(new, dtype=float), self.totals, totals)
+        self.totals = jax.tree.map(lambda old, new: old + np.sum(new, 0, dtype=float), self.totals, totals)
         gram = self.root.T @ self.root + grams.sum(0, dtype=float)
         if not np.isfinite(gram).all():
             self.totals = self.totals._replace(invalid=self.totals.invalid + 1)
@@ -118,8 +118,8 @@ def finish(folds: Sequence[Fold]) -> Reported:
         )
 
     model = jax.tree.map(join, *(fold.model for fold in folds))
-    n, weight, log_weights, invalid = np.array([fold.totals for fold in folds]).T
+    totals = Totals._make(map(np.array, zip(*(fold.totals for fold in folds), strict=True)))
     roots = np.array([fold.root for fold in folds])
     units = Units(*np.array([(fold.size or 1.0, fold.level or 0.0) for fold in folds]).T)
-    totals = Totals(n.astype(int), weight, log_weights, invalid > 0)
+    totals = totals._replace(n=totals.n if (totals.n % 1).any() else totals.n.astype(int), invalid=totals.invalid > 0)
     return widest((len(folds),), 1).map(Kernel(conclude), (model, roots, units, totals), Data(()), cost=model.size)

@@ -67,15 +67,19 @@ def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
     return call.redo(found, careful, model, data, cost=2 * model.size + room)[0]
 
 
-def run_select(call: Call, models: Model, real: np.ndarray, data: Data, criterion: str, solver: Solver) -> Winners:
-    """`real` is `(candidates, p)`, and False for columns that are padding."""
+def run_select(
+    call: Call, models: Model, real: np.ndarray, data: Data, criterion: str, solver: Solver, largest: int
+) -> Winners:
+    """`real` is `(candidates, p)`, and False for columns that are padding. `largest` is that of `select_each`."""
     count = len(real)
     # Every dataset also holds a score per candidate.
     cost = cost_of(models, data.x) + count // call.length + _room_to_smooth(call, models)
 
     # With many candidates some dataset nearly always needs the fallback, so a small call runs just that.
     at_once = _at_once(call, solver) or call.count * call.length <= _SMALL
-    first, careful = (Kernel(select_each, (count, criterion, solver, fallback)) for fallback in (at_once, True))
+    first, careful = (
+        Kernel(select_each, (count, criterion, solver, fallback, largest)) for fallback in (at_once, True)
+    )
 
     short_cuts = _has_short_cuts(models, solver)
     shares = short_cuts and _can_share(call, models, data, count)

@@ -45,7 +45,8 @@ def search_knots(
         max_knots: the most knots. By default 40.
         criterion: what chooses their number: "bic", "aicc", "aic" or "gcv". All but BIC find knots in noise.
         min_knots: the fewest. A dataset with no room for so many is `NOT_CONVERGED`.
-        min_points: the fewest distinct values of x in a piece: at least `degree + 1`, and by default `degree + 3`.
+        min_points: the fewest distinct values of x in a piece: at least `degree + 1`. By default a piece needs
+            that many, and `degree + 3` observations.
         col: the variable to read, if `x` is a table.
 
     The other arguments are those of `fit`.
@@ -56,13 +57,14 @@ def search_knots(
     most = (
         max(_USUAL_MOST, fewest) if max_knots is None else arguments.count("max_knots", max_knots, fewest, _MOST_KNOTS)
     )
-    points = degree + 3 if min_points is None else arguments.count("min_points", min_points, degree + 1)
+    points = degree + 1 if min_points is None else arguments.count("min_points", min_points, degree + 1)
+    rows = degree + 3 if min_points is None else points
     if col is None and (names := column_names(x)) is not None:
         raise TypeError(f"x has the columns {names}: say which to read, as in col={names[0]!r}.")
     (spline,), data, call = prepare([spline], x, y, weights)
-    if fewest and (fewest + 1) * points > call.n:
-        raise ValueError(f"min_knots is {fewest}, but {call.n} points cannot give each piece min_points={points}.")
-    wishes = Wishes(fewest, min(most, max(call.length // points - 1, 0)), points, criterion)
+    if fewest and (fewest + 1) * rows > call.n:
+        raise ValueError(f"min_knots is {fewest}, but {call.n} points cannot give each piece min_points={rows}.")
+    wishes = Wishes(fewest, min(most, max(call.length // rows - 1, 0)), points, rows, criterion)
 
     def with_room(count: int) -> Model:
         return call.flatten(Model(spline.trimmed(count), True))

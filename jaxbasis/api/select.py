@@ -11,15 +11,15 @@ from jaxbasis.api.models import read_options
 from jaxbasis.api.routes import run_select
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.pytree import Data
+from jaxbasis.engine.select import Winners
 from jaxbasis.engine.verdict import judge
+from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.likelihood.criteria import CRITERIA, SQUARES
-from jaxbasis.likelihood.families import ROBUST
+from jaxbasis.likelihood.families import FAMILIES, ROBUST, estimates_scale, has_likelihood
 from jaxbasis.results.selection import Selection
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
-
-SELECTION_CRITERIA = (*CRITERIA, "loocv")
 
 
 def select(
@@ -44,17 +44,13 @@ def select(
 
     The other arguments are those of `fit`.
     """
-    checks.check_choice("criterion", criterion, SELECTION_CRITERIA)
+    check_criterion(criterion, family)
     checks.check_options(y, solver)
     stacked = isinstance(candidates, Basis)
     bases, count = (
         ([candidates], groups.count_stacked(candidates)) if stacked else (checks.check_candidates(candidates), 0)
     )
-    if family in tuple(ROBUST):
-        raise ValueError(f"family={family!r} has no likelihood, so no criterion can choose among its fits. Call fit.")
     options = read_options(bases, intercept, smoothing, family)
-    if family != "gaussian" and criterion == "loocv":
-        raise ValueError(f"criterion='loocv' is for least squares. For family={family!r} use one of {CRITERIA}.")
     bases, data, call = options.read(bases, x, y, weights, offset, stacked)
     if call.dtype == np.float32:
         # float32 rounds a score enough to change a close winner, which must not depend on how the kernel is run.
@@ -63,7 +59,19 @@ def select(
         found = [groups.stacked_group(options.model(bases[0], len(call.batch), stacked), count, data)]
     else:
         found = list(groups.listed_groups(bases, data, options, len(call.batch)))
-    winners = [run_select(call, call.flatten(each.models), each.real, each.data, criterion, solver) for each in found]
+    largest = max(each.models.size for each in found) if criterion == "aicc" and not estimates_scale(family) else 0
+
+    def run(call: Call) -> list[Winners]:
+        return [
+            run_select(call, call.flatten(each.models), each.real, each.data, criterion, solver, largest)
+            for each in found
+        ]
+
+    winners = run(call)
+    doubtful = not call.traced and any(each.doubtful is not None and each.doubtful.any() for each in winners)
+    if doubtful and (wide := widest(call.batch, call.n)).dtype != call.dtype:
+        call, winners = wide, run(wide)
+    winners = [each._replace(doubtful=None) for each in winners]
     members = tuple(each.members for each in found)
     verdict = Kernel(judge, (criterion, tuple(each.positions for each in members)))
     verdict = call.map(verdict, winners, Data(()), cost=1) if call.traced else verdict(winners, Data(()))
@@ -71,3 +79,14 @@ def select(
     result = Selection(criterion, *call.restore((verdict, kept)), members)
     checks.warn_of_trouble(call, result.status)
     return result
+
+
+def check_criterion(criterion: Any, family: Any) -> None:
+    checks.check_choice("criterion", criterion, (*CRITERIA, "loocv"))
+    checks.check_choice("family", family, FAMILIES)
+    if family in ROBUST:
+        raise ValueError(f"family={family!r} has no likelihood, so no criterion can choose among its fits. Call fit.")
+    if not has_likelihood(family) and criterion != "gcv":
+        raise ValueError(f"family={family!r} has no likelihood, and so no {criterion}. Choose by the criterion 'gcv'.")
+    if family != "gaussian" and criterion == "loocv":
+        raise ValueError(f"criterion='loocv' is for least squares. For family={family!r} use one of {CRITERIA}.")

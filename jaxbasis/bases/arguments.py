@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbasis.host.values import Column, as_numbers
+from jaxbasis.host.values import Column, as_numbers, is_zoned
 
 # A fit holds several p × p matrices, which at this size take 200 MB each.
 MOST_COLUMNS = 5000
@@ -84,3 +84,11 @@ def interval(name: str, value: Any) -> tuple[Any, Any]:
     if on_host and not np.all((low < high) & np.isfinite(low) & np.isfinite(high)):
         raise ValueError(f"{name} must be finite with low < high, not {value!r}.")
     return low, high
+
+
+def zones(variables: int, *places: Any) -> tuple[bool | None, ...]:
+    """A term's `zoned`, from the knots, boundary or centres that it was given."""
+    found = {is_zoned(each) for each in places if each is not None} - {None}
+    if len(found) > 1:
+        raise ValueError("Some of these times have a time zone and some have none. Give all a zone, or none.")
+    return tuple(found) * variables

@@ -17,8 +17,9 @@ from jaxbasis.bases.inputs import evaluate, prepare, presented
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, Stackable, per_dataset
-from jaxbasis.core.variables import FEW
+from jaxbasis.core.variables import FEW, in_order
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.values import Column
 
 if TYPE_CHECKING:
     from jaxbasis.bases.term import Term
@@ -45,7 +46,7 @@ class Basis(Stackable):
     def __call__(self, x: Any) -> Float[Any, "*batch n m"]:
         """The textbook columns at `x`, without the constant. A basis that is not yet bound is bound to `x`."""
         bound = self if all(term.is_bound for term in self.terms) else self.bind(x)
-        return evaluate(Kernel(textbook_matrix), bound, x)
+        return evaluate(Kernel(_plain_matrix), bound, x)
 
     def __add__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
@@ -62,6 +63,12 @@ class Basis(Stackable):
 
             return penalised_product(self, other)
         return Product((self, other))
+
+    def by(self, col: Column) -> "Basis":
+        """This smooth times a numeric variable z and nothing more: z f(x), as mgcv's `by=` makes it."""
+        from jaxbasis.bases.penalised_products import ByVariable
+
+        return ByVariable(self, col)
 
     @property
     def summands(self) -> tuple["Basis", ...]:
@@ -93,6 +100,24 @@ class Basis(Stackable):
     def penalty(self) -> Float[Any, "penalties m"]:
         """Each penalty's d."""
         return np.zeros((0, self.size))
+
+    @property
+    def has_smooth(self) -> bool:
+        """Whether some term has a penalty of its own. A `Ridge` lies around its terms."""
+        return any(term.is_penalised for term in self.terms)
+
+    @property
+    def blocks(self) -> Bool[np.ndarray, "penalties m"]:
+        """For each penalty, the columns of its smooth, with those that it leaves free."""
+        return self.map_terms(lambda term: term.wholly_penalised()).penalised
+
+    def with_means(self, means: Float[Array, " m"]) -> "Basis":
+        """For `columns` and `to_textbook`: with each smooth centred, given the means of the working columns."""
+        return self
+
+    def textbook_row(self, working: Float[Array, " m+1"]) -> Float[Array, " m+1"]:
+        """For a smooth, or a margin of one: a row of the constant and the working columns, as a textbook row."""
+        return working
 
     def uncentred(self) -> Self:
         """This basis with penalised working columns that hold no constant, for a fit without an intercept."""
@@ -172,15 +197,21 @@ def bind_datasets(basis: Any, digests: Sequence[Any]) -> Any:
     return basis.map_terms(lambda term: term.updated(changes, next(each)))
 
 
-def textbook_matrix(basis: Any, data: Data) -> Float[Array, "batch n m"]:
-    def one(own: Any, x: Variables) -> Array:
+def _plain_matrix(parameters: tuple[Basis, None], data: Data) -> Array:
+    return textbook_matrix(parameters[0], data)
+
+
+def textbook_matrix(basis: Any, data: Data, *more: Any) -> Float[Array, "batch n m"]:
+    """`more` are further arguments of `columns`."""
+
+    def one(own: Any, x: Variables, *more: Any) -> Array:
         x, finite = without_gaps(x)
-        return jnp.where(finite & own.valid(), own.columns(x), jnp.nan).T
+        return jnp.where(finite & own.valid(), own.columns(x, *more), jnp.nan).T
 
-    return per_dataset(one, basis, data.x)
+    return per_dataset(one, basis, data.x, *more)
 
 
-class _Composite(Basis):
+class Composite(Basis):
     """Bases side by side. `_join` says how anything that has a value per column combines."""
 
     parts: tuple[Basis, ...]
@@ -243,7 +274,7 @@ class _Composite(Basis):
             yield from ((start + position, term) for position, term in part.located_terms())
 
 
-class SideBySide(_Composite):
+class SideBySide(Composite):
     """The columns of each part in turn."""
 
     def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
@@ -280,6 +311,14 @@ class Sum(SideBySide):
         for (part, own), start in zip(self.share_out(x), self._starts(), strict=False):
             yield part, own, start + np.arange(part.size)
 
+    def _column_places(self) -> list[np.ndarray]:
+        return [np.arange(start, stop) for start, stop in itertools.pairwise(self._starts())]
+
+    def with_means(self, means: Array) -> Basis:
+        pairs = zip(self.parts, self._column_places(), strict=True)
+        centred = (part.with_means(in_order(means, own)) if part.has_smooth else part for part, own in pairs)
+        return self._replace(parts=tuple(centred))
+
     def stacked(self) -> Any:
         from jaxbasis.bases.stack import stack_like_terms
 
@@ -299,7 +338,7 @@ class Sum(SideBySide):
         return self._in_blocks([part.penalty() for part in self.parts])
 
 
-class Product(_Composite):
+class Product(Composite):
     """`a * b`: the columns of both, then their products, with those of `a` varying fastest as in R."""
 
     def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:

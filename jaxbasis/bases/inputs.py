@@ -12,8 +12,8 @@ from jaxbasis.core.pytree import Data
 from jaxbasis.host import precision, shapes
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.labels import check_labels, has_labels
-from jaxbasis.host.values import as_numbers, is_sparse, pick
+from jaxbasis.host.labels import check_labels
+from jaxbasis.host.values import as_numbers, as_response, is_sparse, is_zoned, pick
 
 if TYPE_CHECKING:
     from jaxbasis.bases.term import Term
@@ -37,11 +37,8 @@ def prepare(
     `resuming`, the bases came from an earlier call, and these are more observations, which keep their origins.
     Any λ in `smoothing`, which has penalties on its last axis, have a say in the batch shape and the kind of call.
     """
-    bases, terms, variables = _read(bases, x)
     given = {"y": y, "weights": weights, "offset": offset}
-    if any(map(has_labels, given.values())):
-        columns = {term.describe(col): pick(x, col) for term in terms for col in term.cols}
-        check_labels(columns, given)
+    bases, terms, variables = _read(bases, x, given)
     named = _named(terms, variables)
     response = [(name, read_response(name, value)) for name, value in given.items() if value is not None]
     n = shapes.observations(named + response, fitting=y is not None and not resuming)
@@ -85,14 +82,16 @@ def prepare_points(
 
     Also returns the shape of one dataset's points: `()` for a scalar.
     """
-    _, terms, variables = _read([basis], x)
+    _, terms, variables = _read([basis], x, {"offset": offset})
     traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((held, variables, offset)))
     measured = _measured(terms, variables) if dtype is None else [np.empty(0, dtype)]
     offset = None if offset is None else as_numbers("offset", offset)
     named = _named(terms, variables) + ([] if offset is None else [("offset", offset)])
     vectors = [(name, array) for name, array in named if array.ndim]
     points = (shapes.observations(vectors, fitting=False),) if vectors else ()
-    batch = shapes.common_batch([("the fit", batch)] + [(name, array.shape[:-1]) for name, array in vectors])
+    batch = shapes.common_batch(
+        [("the fit", batch)] + [(name, array.shape[:-1]) for name, array in vectors], empty=True
+    )
     call = Call(batch, math.prod(points), precision.float_type(measured, traced=traced), traced)
     arrays = []
     for term, own in zip(terms, variables, strict=True):
@@ -105,12 +104,13 @@ def prepare_points(
     return Data(tuple(arrays), offset=offset), call, points
 
 
-def evaluate(kernel: Kernel, basis: Any, x: Any) -> Any:
-    """Run a kernel that gives a row of values for each point of `x`."""
-    data, call, points = prepare_points(basis, x, basis, shapes.common_batch(batch_shapes(basis)), None)
-    return call.map_points(
-        kernel, call.flatten(aligned(basis, len(call.batch))), data, points, cost=basis.size + 1, width=basis.size
-    )
+def evaluate(kernel: Kernel, basis: Any, x: Any, means: Any = None) -> Any:
+    """Run a kernel that takes the basis and any `(..., p)` means, and gives a row of values for each point of `x`."""
+    batch = shapes.common_batch([*batch_shapes(basis), ("the fit", np.shape(means)[:-1])], empty=True)
+    data, call, points = prepare_points(basis, x, (basis, means), batch, None)
+    means = None if means is None else shapes.with_axes(means, len(call.batch) + 1)
+    parameters = call.flatten((aligned(basis, len(call.batch)), means))
+    return call.map_points(kernel, parameters, data, points, cost=basis.size + 1, width=basis.size)
 
 
 def batch_shapes(basis: Any) -> list[tuple[str, shapes.Shape]]:
@@ -137,10 +137,13 @@ def presented(basis: Any, batch_axes: int) -> Any:
     return shapes.without_shared_axes(basis.map_terms(lambda term: term.without_origin()), batch_axes)
 
 
-def _read(bases: Sequence[Any], x: Any) -> tuple[list[Any], list["Term"], list[list[Any]]]:
-    """The bases with their sizes settled, their terms in order, and each term's variables as numbers."""
+def _read(bases: Sequence[Any], x: Any, given: dict[str, Any]) -> tuple[list[Any], list["Term"], list[list[Any]]]:
+    """The bases with their sizes settled, their terms in order, and each term's variables as numbers.
+
+    What is `given` beside x must have the same labels.
+    """
     terms, variables = [], []
-    columns, numbers = {}, {}
+    columns, numbers, zones = {}, {}, {}
 
     def read(term: "Term") -> "Term":
         for col in term.cols:
@@ -149,10 +152,10 @@ def _read(bases: Sequence[Any], x: Any) -> tuple[list[Any], list["Term"], list[l
         if term.categorical:
             term, own = term.encode(*(columns[col] for col in term.cols))
         else:
-            numbers.update(
-                {col: as_numbers(term.describe(col), columns[col]) for col in term.cols if col not in numbers}
-            )
-            own = [numbers[col] for col in term.cols]
+            for col in term.cols:
+                if col not in numbers:
+                    numbers[col], zones[col] = as_numbers(term.describe(col), columns[col]), is_zoned(columns[col])
+            term, own = term.with_zones([zones[col] for col in term.cols]), [numbers[col] for col in term.cols]
         terms.append(term)
         variables.append(own)
         return term
@@ -160,6 +163,7 @@ def _read(bases: Sequence[Any], x: Any) -> tuple[list[Any], list["Term"], list[l
     bases = [basis.map_terms(read) for basis in bases]
     for basis in bases:
         check_columns(basis, basis.size)
+    check_labels({terms[0].describe(col): values for col, values in columns.items()}, given)
     return bases, terms, variables
 
 
@@ -175,4 +179,4 @@ def _measured(terms: Sequence["Term"], variables: Sequence[Sequence[Any]]) -> li
 def read_response(name: str, value: Any) -> Any:
     if is_sparse(value):
         return value if value.ndim == 2 and value.shape[0] > 1 else value.toarray()
-    return as_numbers(name, value)
+    return as_response(value) if name == "y" else as_numbers(name, value)

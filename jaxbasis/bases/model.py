@@ -57,6 +57,14 @@ class Model(Module):
     def penalised(self) -> Bool[np.ndarray, "penalties p"]:
         return np.pad(self.basis.penalised, [(0, 0), (int(self.spans_constant), 0)])
 
+    @property
+    def blocks(self) -> Bool[np.ndarray, "penalties p"]:
+        return np.pad(self.basis.blocks, [(0, 0), (int(self.spans_constant), 0)])
+
+    @property
+    def has_centred_smooth(self) -> bool:
+        return self.spans_constant and self.basis.has_smooth
+
     def penalty(self, dtype: Any) -> Float[Array, "penalties p"]:
         return jnp.pad(opaque(jnp.asarray(self._working.penalty(), dtype)), [(0, 0), (int(self.spans_constant), 0)])
 
@@ -124,8 +132,9 @@ class Model(Module):
         constant = jnp.broadcast_to(jnp.asarray(constant, values.dtype), (1, *values.shape[1:]))
         return jnp.concatenate([values[:start], constant, values[start:]])
 
-    def columns(self, x: Variables) -> Float[Array, "p n"]:
-        columns = self.basis.columns(x)
+    def columns(self, x: Variables, means: Array | None = None) -> Float[Array, "p n"]:
+        """With the `means` of the working columns, smooths are centred, here and in `to_textbook`."""
+        columns = (self.basis if means is None else self.basis.with_means(means[1:])).columns(x)
         others = columns[full[0] : full[0] + full[1].size].sum(0) if (full := self._full_factor) else 0
         return self._with_constant(columns, 1 - others)
 
@@ -162,13 +171,13 @@ class Model(Module):
         normal = abs(self._reflector(dtype))
         return (noise + normal * matmul(normal, noise + 1) / normal[0])[1:]
 
-    def to_textbook(self, coef: Float[Array, " p"]) -> Float[Array, " p"]:
+    def to_textbook(self, coef: Float[Array, " p"], means: Array | None = None) -> Float[Array, " p"]:
         if self.spline is not None:
             coef = jnp.concatenate([coef[:1], jnp.where(self.spline.live(), coef[1:] - coef[0], 0)])
         elif not self.spans_constant:
             normal = self._reflector(coef.dtype)
             coef = jnp.concatenate([jnp.zeros_like(coef[:1]), coef]) - normal * matmul(normal[1:], coef) / normal[0]
-        coef = self._working.to_textbook(coef)
+        coef = (self._working if means is None else self.basis.with_means(means[1:])).to_textbook(coef)
         constant, rest = coef[0], coef[1:]
         if full := self._full_factor:
             rest = rest.at[full[0] : full[0] + full[1].size].add(constant)

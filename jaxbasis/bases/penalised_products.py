@@ -1,17 +1,23 @@
 """Products with a penalty. Their coefficients form a table, with a row for each of (1, b) and a column for (1, a)."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbasis.bases.basis import Basis, Product, Variables
+from jaxbasis.bases import arguments
+from jaxbasis.bases.basis import Basis, Composite, Product, Variables
+from jaxbasis.bases.centred import Centred
 from jaxbasis.bases.factor import Factor
+from jaxbasis.bases.linear import Linear
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ridge import Ridge, Textbook
 from jaxbasis.core.arrays import namespace
+from jaxbasis.host.values import Column
 
 
 def penalised_product(a: Basis, b: Basis) -> Basis:
@@ -51,6 +57,13 @@ class Tensor(_Spread):
     def penalty(self) -> Any:
         return self._both([part.penalty() for part in self.parts]) * self.live()[None]
 
+    def with_means(self, means: Array) -> Basis:
+        return Centred._of(parts=(self,), means=means)
+
+    def textbook_row(self, working: Array) -> Array:
+        a, b = self.parts
+        return self._from_table(jax.vmap(b.textbook_row, 1, 1)(jax.vmap(a.textbook_row)(self._to_table(working))))
+
     def uncentred(self) -> Self:
         if any(isinstance(term, PSpline) for term in self.terms):
             raise ValueError(f"{self!r} needs intercept=True: its penalties count the constant among its columns.")
@@ -83,6 +96,13 @@ class Varying(_Spread):
     def penalty(self) -> Any:
         return self._each(self.parts[self._side].penalty()) * self.live()[None]
 
+    def with_means(self, means: Array) -> Basis:
+        # As in mgcv, each level's smooth is centred over the rows of all levels.
+        table = jnp.swapaxes(self._to_table(jnp.pad(means, (1, 0))), 0, self._side)
+        own = table[:, 1:].sum(0) if self._by_level else table[0, 1:]
+        parts = (part.with_means(own) if part.has_smooth else part for part in self.parts)
+        return self._replace(parts=tuple(parts))
+
     def working_columns(self, x: Variables) -> Array:
         columns = super().working_columns(x)
         if not self._by_level:
@@ -96,3 +116,46 @@ class Varying(_Spread):
             table = jnp.swapaxes(self._to_table(coef), 0, self._side)
             coef = self._from_table(jnp.swapaxes(table.at[1:, 1:].add(-table[:1, 1:]), 0, self._side))
         return super().to_textbook(coef)
+
+
+class ByVariable(Composite):
+    """z f(x): a variable times 1 and each column of a smooth. f holds its own constant, so it is not centred."""
+
+    def __init__(self, smooth: Basis, col: Column) -> None:
+        if not (isinstance(smooth, PSpline | Tensor) and all(isinstance(term, PSpline) for term in smooth.terms)):
+            raise ValueError(f"by is for a PSpline, or a product of them, not {smooth!r}. For others use * Linear(z).")
+        self.parts = smooth, Textbook((Linear(arguments.one_column("by", col)),))
+
+    def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
+        return jnp.concatenate([values[1], cross(values[1], values[0])])
+
+    @property
+    def size(self) -> int:
+        return self.parts[0].size + 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        smooth, (z,) = self.parts[0], self.parts[1].names
+        constant = f"ps({', '.join(term.labels[0] for term in smooth.terms)})0"
+        return tuple(f"{name}:{z}" for name in (constant, *smooth.names))
+
+    def to_textbook(self, coef: Array) -> Array:
+        return jnp.concatenate([coef[:1], self.parts[0].to_textbook(coef[1:])])
+
+    @property
+    def penalised(self) -> np.ndarray:
+        return np.pad(self.parts[0].penalised, [(0, 0), (1, 0)])
+
+    def penalty(self) -> Any:
+        own = self.parts[0].penalty()
+        return namespace(own).pad(own, [(0, 0), (1, 0)])
+
+    def uncentred(self) -> Self:
+        return self
+
+    def positions_in(self, padded: Any) -> np.ndarray:
+        return np.arange(self.size)
+
+    def __repr__(self) -> str:
+        smooth = repr(self.parts[0]) if isinstance(self.parts[0], PSpline) else f"({self.parts[0]!r})"
+        return f"{smooth}.by({self.terms[-1].cols[0]!r})"

@@ -11,7 +11,8 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxbasis.bases import arguments
-from jaxbasis.bases.basis import Variables
+from jaxbasis.bases.basis import Basis, Variables
+from jaxbasis.bases.centred import Centred
 from jaxbasis.bases.ranges import extent, finite_range, is_point, with_tails
 from jaxbasis.bases.spline import MOST_DEGREE
 from jaxbasis.bases.term import Term
@@ -33,7 +34,7 @@ class PSpline(Term):
         n_basis: how many B-splines. It only caps how much the curve can bend: λ sets how much it does.
         degree: of the pieces.
         penalty_order: of the differences. As λ grows the curve tends to a polynomial of one degree less.
-        boundary: `(low, high)`, which for a periodic spline is one period; by default the range of x.
+        boundary: `(low, high)`, by default the range of x. A periodic spline needs it: it is one period.
         periodic: whether the two ends join smoothly.
     """
 
@@ -64,7 +65,13 @@ class PSpline(Term):
         self.n_basis = arguments.count("n_basis", n_basis, max(self.degree, self.penalty_order) + 1, _MOST_SPLINES)
         self.periodic = arguments.flag("periodic", periodic)
         self.boundary = None if boundary is None else arguments.interval("boundary", boundary)
+        if self.periodic and boundary is None:
+            raise ValueError(
+                "A periodic spline needs boundary=(low, high), one whole period, such as (0.5, 12.5) for the months "
+                "1 to 12. The range of x would give its first and last values the same fit."
+            )
         self.origin, self.centred = None, True
+        self.zoned = arguments.zones(1, *(() if boundary is None else boundary))
 
     @property
     def size(self) -> int:
@@ -161,6 +168,16 @@ class PSpline(Term):
 
     def penalty(self) -> Any:
         return self._modes.roughness[None]
+
+    def wholly_penalised(self) -> Self:
+        return self._replace(penalty_order=1)
+
+    def with_means(self, means: Array) -> Basis:
+        return Centred._of(parts=(self,), means=means)
+
+    def textbook_row(self, working: Array) -> Array:
+        splines = working[0] + matmul(opaque(self._modes.vectors.astype(working.dtype)), working[1:])
+        return (splines / self.n_basis).at[0].set(working[0])
 
     def uncentred(self) -> Self:
         return self._replace(centred=False)

@@ -34,7 +34,9 @@ def extent(low: Array, high: Array) -> Array:
 def filled(x: Float[Array, "... n"], *, snap: bool = False) -> Array:
     """Harmless values where x is not finite. With `snap`, an x that is constant but for rounding becomes constant."""
     low, high = (end[..., None] for end in finite_range(lax.stop_gradient(x)))
-    return jnp.where(jnp.isfinite(x) & ~is_point(low, high) if snap else jnp.isfinite(x), x, low)
+    x = jnp.where(jnp.isfinite(x), x, low)
+    # A constant x still has a slope: under a penalty, the fit moves as soon as it varies.
+    return x + lax.stop_gradient(jnp.where(is_point(low, high), low - x, 0)) if snap else x
 
 
 def without_gaps(x: Sequence[Array]) -> tuple[Sequence[Array], Bool[Array, " n"]]:

@@ -43,6 +43,7 @@ class RBF(Term):
         self.cols = arguments.several_columns("RBF", cols)
         self.origin = self.scale = self.used = None
         d = len(self.cols)
+        self.zoned = arguments.zones(d, centers)
         if arguments.is_whole(centers):
             self.count, self.centers = arguments.count("centers", centers, 1, arguments.MOST_COLUMNS), None
         else:

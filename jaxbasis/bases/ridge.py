@@ -23,6 +23,18 @@ class Textbook(SideBySide):
         return jnp.zeros(self.size)
 
 
+class ShrunkLinear(Linear):
+    """Variables under a ridge. The penalty on a working column is its scale⁻², which must stay in range."""
+
+    def fill(self, digest: Any) -> Self:
+        filled = super().fill(digest)
+        most = float(jnp.finfo(filled.scale.dtype).max) ** 0.25
+        return filled._replace(scale=jnp.clip(filled.scale, 1 / most, most))
+
+    def __repr__(self) -> str:
+        return repr(Linear._of(**vars(self)))
+
+
 class Ridge(SideBySide):
     """The columns of `basis` under the penalty λ‖ω‖², on their coefficients in the user's units.
 
@@ -37,8 +49,7 @@ class Ridge(SideBySide):
             raise TypeError(f"Ridge takes a basis, such as RBF(centers=20), not {basis!r}.")
         if basis.is_penalised:
             raise ValueError(f"{basis!r} has a penalty already. Put Ridge around the other terms alone.")
-        # Shifting and scaling a variable keeps the penalty diagonal, and keeps the digits of one far from 0.
-        self.parts = tuple(part if isinstance(part, Linear) else Textbook((part,)) for part in basis.summands)
+        self.parts = tuple(map(under_ridge, basis.summands))
 
     @property
     def is_penalised(self) -> bool:
@@ -57,3 +68,8 @@ class Ridge(SideBySide):
 
     def __repr__(self) -> str:
         return f"Ridge({super().__repr__()})"
+
+
+def under_ridge(basis: Basis) -> Basis:
+    """Shifting and scaling a variable keeps the penalty diagonal, and keeps the digits of one far from 0."""
+    return ShrunkLinear._of(**vars(basis)) if isinstance(basis, Linear) else Textbook((basis,))

@@ -55,6 +55,7 @@ class Spline(Term):
         self.degree = arguments.count("degree", degree, 1, MOST_DEGREE)
         self.boundary = None if boundary is None else arguments.interval("boundary", boundary)
         self.origin = self.used = self.knots = None
+        self.zoned = arguments.zones(1, knots, *(() if boundary is None else boundary))
         if (knots is None) == (df is None):
             raise ValueError(f"{name} takes either knots= (the interior knots) or df= (the number of columns).")
         if knots is None:

@@ -89,6 +89,12 @@ class Stack(Term):
         """No term that stacks has a penalty that depends on its arrays."""
         return np.kron(np.eye(self.count), self.term.penalty())
 
+    def wholly_penalised(self) -> Self:
+        return self._replace(term=self.term.wholly_penalised())
+
+    def with_means(self, means: Array) -> Basis:
+        return self._replace(term=self.term.with_means(means.reshape(self.count, -1).T))
+
     def uncentred(self) -> Self:
         return self._replace(term=self.term.uncentred())
 
@@ -141,6 +147,9 @@ class StackedSum(Sum):
     def located_summands(self, x: Variables) -> Iterator[tuple[Basis, Variables, np.ndarray]]:
         for (part, own), places in zip(self.share_out(x), self._places(_size), strict=True):
             yield part, own, places
+
+    def _column_places(self) -> list[np.ndarray]:
+        return self._places(_size)
 
     def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
         return self._reordered(jnp.concatenate(values), _size)

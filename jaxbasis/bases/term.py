@@ -25,6 +25,9 @@ class Term(Basis):
     origin: tuple[Any, ...] | None
     """Where x is far from 0: per variable, what was subtracted from it and from the term's own locations."""
 
+    zoned: tuple[bool | None, ...] = eqx.field(static=True, default=(), kw_only=True)
+    """If the term has met dates, in x or as its own locations: per variable, whether they had a time zone."""
+
     array_axes: ClassVar[dict[str, int]] = {}
     """For each field that holds arrays, how many last axes belong to one dataset."""
     categorical: ClassVar[bool] = False
@@ -54,6 +57,10 @@ class Term(Basis):
 
     def valid(self) -> Bool[Array, ""]:
         return jnp.asarray(True)
+
+    def wholly_penalised(self) -> Self:
+        """A term with the same penalties but that none leaves a column free."""
+        return self
 
     # Binding
 
@@ -95,6 +102,20 @@ class Term(Basis):
     def encode(self, *values: Any) -> tuple[Self, list[Any]]:
         """For a categorical term: the term with its levels settled, and its variables as codes."""
         return self, list(values)
+
+    def with_zones(self, zoned: Sequence[bool | None]) -> Self:
+        """Times with a zone count in UTC, and those without count as they are written. The two must not meet."""
+        if all(each is None for each in zoned):
+            return self
+        pairs = list(zip(self.zoned or [None] * len(zoned), zoned, strict=True))
+        for col, (known, given) in zip(self.cols, pairs, strict=True):
+            if {known, given} == {True, False}:
+                has, had = ("a time zone", "none") if given else ("no time zone", "one")
+                raise ValueError(
+                    f"{self.describe(col)} has {has}, but the times that {self!r} was fitted or placed on had {had}. "
+                    "Give both a zone, or neither."
+                )
+        return self._replace(zoned=tuple(known if given is None else given for known, given in pairs))
 
     @staticmethod
     def describe(col: Column) -> str:

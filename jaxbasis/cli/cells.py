@@ -13,7 +13,6 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 """Among numbers, dates and flags, in any case."""
 NONE = "none"
 """It may be a gap, but among numbers it may as well be zero."""
-FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
 _TO_ASCII = str.maketrans("−０１２３４５６７８９．，－＋", "-0123456789.,-+")
 
 

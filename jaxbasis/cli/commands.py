@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option, Typer, echo
 import jaxbasis as jb
 from jaxbasis.cli import picture, report, stored
 from jaxbasis.cli.options import Datasets, Model, Output, Reader, Targets, grouped
-from jaxbasis.cli.reading import tabulate
+from jaxbasis.cli.rows import tabulate
 from jaxbasis.cli.writing import check_targets, write_table
 from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.likelihood.status import has_answer

@@ -10,7 +10,7 @@ import numpy as np
 from jaxbasis.cli.report import title
 from jaxbasis.likelihood.status import is_usable
 from jaxbasis.results.selection import Selection
-from jaxbasis.saving import atomically
+from jaxbasis.saving.atomic import atomically
 from jaxbasis.tables.layouts import keys_of
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.results import Results

@@ -9,8 +9,10 @@ from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
+from jaxbasis.results.summary import overdispersion
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.results import Results
+from jaxbasis.tables.summary import main_result
 from jaxbasis.tables.table import listing
 
 _MOST_ROWS = 20
@@ -49,6 +51,8 @@ def describe(problem: Problem, results: Results, summary: Any) -> str:
             parts.append("Chosen most often:\n" + "\n".join(f"{n:>7,}  {name}" for name, n in wins.head(5).items()))
         if not searched and "knots" in summary and summary["knots"].nunique() > 1:
             parts.append("Knots differ between datasets, so coefficients do not compare. --common-knots shares them.")
+    if results.labels is not None:
+        parts += overdispersion([main_result(batch) for batch in results.batches])
     if "outliers" in summary:
         parts.append(f"Outliers, which kept under half their weight: {summary['outliers'].sum():,}.")
     return "\n\n".join([*parts, _counts(problem, results, summary)])

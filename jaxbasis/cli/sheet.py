@@ -12,6 +12,7 @@ import pandas as pd
 from jaxbasis.cli import cells, dates, durations
 from jaxbasis.cli.cells import Spelling
 from jaxbasis.cli.thousands import Clues, Dots
+from jaxbasis.host.values import FLAGS
 from jaxbasis.tables.table import Table
 from jaxbasis.tables.text import are_names, looks_dated
 
@@ -168,7 +169,7 @@ class Sheet(Table):
             if all(map(_PLAIN.fullmatch, written)):
                 return np.array([float(cell or "nan") for cell in written])
         text = self._present(name)
-        flags = text.str.casefold().map(cells.FLAGS).astype(float)
+        flags = text.str.casefold().map(FLAGS).astype(float)
         flagged = 2 * flags.count() > len(text)
         values = flags if flagged else self._values(text, f"column {name!r}")
         if (unread := text[values.isna()]).size:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxbasis.saving import atomically
+from jaxbasis.saving.atomic import atomically
 
 _SUFFIXES = {
     "--output": (".csv", ".tsv", ".parquet", ".xlsx"),

@@ -71,6 +71,8 @@ class Data(NamedTuple):
     y: Any = None
     weights: Any = None
     offset: Any = None
+    counts: Any = None
+    """The weights again, if they count repeats of each row and are no precisions."""
 
 
 def datasets(tree: Any) -> int:

@@ -44,9 +44,9 @@ def is_additive(model: Model) -> bool:
     return model.intercept and any(isinstance(part, Spline | PSpline) for part in parts)
 
 
-def additive_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) -> tuple[Float[Array, "p+1 p+1"], Array]:
-    """For one dataset, the weighted Gram matrix of the working columns and y, and where a column is not finite."""
-    splines, start = [], int(model.constant_first)
+def additive_gram(model: Model, x: Sequence[Array], weights: Array, more: Sequence[Array]) -> tuple[Array, Array]:
+    """For one dataset, the weighted Gram matrix of the working columns and `more`, and where a column is not finite."""
+    splines, start, y = [], int(model.constant_first), more[0]
     columns, positions = [jnp.ones((start, len(y)), y.dtype)], [np.arange(start)]
     for part, own, place in model.basis.located_summands(x):
         place = 1 + place if model.constant_first else np.arange(model.size)
@@ -58,9 +58,12 @@ def additive_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) ->
         else:
             columns.append(part.working_columns(own))
             positions.append(place)
-    values = jnp.concatenate([*columns, y[None]]).T
+    values = jnp.concatenate([*columns, jnp.stack(more)]).T
     broken = ~(jnp.isfinite(values).all(1) & model.valid())
-    values, rest = jnp.where(broken[:, None], 0, values), np.concatenate([*positions, [model.size]])
+    values, rest = (
+        jnp.where(broken[:, None], 0, values),
+        np.concatenate([*positions, model.size + np.arange(len(more))]),
+    )
 
     order = np.argsort(np.concatenate([*(part.positions for part in splines), rest]))
 

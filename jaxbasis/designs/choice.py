@@ -41,12 +41,12 @@ def design_for(model: Model, x: Sequence[Array], count: int) -> Design:
     return dense_design(model, x)
 
 
-def augmented_gram(model: Model, x: Sequence[Array], weights: Array, y: Array) -> tuple[Array, Array]:
-    """For blocks of rows: the weighted Gram matrix of the working columns and y, and where the model is broken."""
+def augmented_gram(model: Model, x: Sequence[Array], weights: Array, more: Sequence[Array]) -> tuple[Array, Array]:
+    """For blocks of rows: the weighted Gram matrix of the working columns and `more`, and where the model is broken."""
     if is_additive(model):
-        return per_dataset(additive_gram, model, x, weights, y)
+        return per_dataset(additive_gram, model, x, weights, more)
     design = dense_design(model, x)
-    columns = jnp.concatenate([design.columns, y[:, None]], axis=1)
+    columns = jnp.concatenate([design.columns, jnp.stack(more, 1)], axis=1)
     return jnp.moveaxis(inner_products(columns * weights[:, None], columns), -1, 0), design.broken
 
 

@@ -7,11 +7,13 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import if_any
+from jaxbasis.core.arrays import divide, if_any, opaque
 from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
 from jaxbasis.core.rules import worth_keeping
+from jaxbasis.designs.design import Design
 from jaxbasis.engine.sample import Sample
 from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.families import estimates_scale
 from jaxbasis.likelihood.gaussian import Squares, statistics
 from jaxbasis.likelihood.status import has_answer, status_of
 from jaxbasis.smoothing.solve import strength
@@ -25,6 +27,8 @@ class Smoothing(NamedTuple):
     """The degrees of freedom that the penalties take from each summand of the basis."""
     deferred: Bool[Array, " batch"]
     """Whether the frame holds the Gram matrix, which a batch can share, in place of its factor. See `factored`."""
+    added: Float[Array, " batch"] | None
+    """The degrees of freedom that the criteria add for the choice of λ."""
 
 
 class Frame(NamedTuple):
@@ -35,6 +39,14 @@ class Frame(NamedTuple):
     """R, with RᵀR = BᵀWB plus the penalty."""
     slack: Float[Array, " batch"]
     smoothing: Smoothing | None = None
+    means: Float[Array, "batch p"] | None = None
+    """Of the working columns, over the rows that were fitted, if there is a smooth to centre by them."""
+    recession: Float[Array, "batch p"] | None = None
+    """For a family that can be separated: the direction in which the coefficients run off, or 0."""
+
+    @property
+    def added_df(self) -> Array | int:
+        return 0 if self.smoothing is None or self.smoothing.added is None else self.smoothing.added
 
 
 class Estimate(NamedTuple):
@@ -55,6 +67,17 @@ class Reported(NamedTuple):
 
 def penalty_of(model: Model, dtype: Any) -> Float[Array, "batch penalties p"]:
     return per_dataset(lambda model: model.penalty(dtype), model)
+
+
+def column_means(model: Model, design: Design, sample: Sample) -> Float[Array, "batch p"] | None:
+    """What centres the model's smooths. As in mgcv, the weights have no say."""
+    if not model.has_centred_smooth:
+        return None
+    return divide(design.rmatvec(sample.frequencies).T, sample.n.astype(sample.y.dtype)[:, None])
+
+
+def smooth_blocks(model: Model, live: Bool[Array, "batch p"], dtype: Any) -> Float[Array, "penalties p batch"]:
+    return (opaque(model.blocks)[:, :, None] & live.T[None]).astype(dtype)
 
 
 def factored(frame: Frame) -> Frame:
@@ -82,7 +105,8 @@ def standing(frame: Frame, live: Array, n: Array, invalid: Array, converged: Arr
         edf = edf - frame.smoothing.lost.sum(-1)
     if (tuning := frame.model.tuning) is not None:
         edf, converged = edf + tuning.parameters, converged & tuning.converged
-    return rank, edf, status_of(n, edf, deficient=rank < live.sum(-1), invalid=invalid, converged=converged)
+    trouble = {"deficient": rank < live.sum(-1), "invalid": invalid, "converged": converged}
+    return rank, edf, status_of(n, edf, estimates_scale=estimates_scale(frame.model.family), **trouble)
 
 
 def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array) -> Statistics:
@@ -90,7 +114,8 @@ def assess(frame: Frame, live: Array, sample: Sample, squares: Squares, invalid:
     counts = standing(frame, live, sample.n, invalid | ~jnp.isfinite(squares.rss + squares.total), converged)
     squares = squares if frame.model.intercept else squares._replace(null=squares.total)
     # A mean is fitted to an eps or two, so less of it is allowed for.
-    return statistics(squares, sample.floor(squares.null + squares.total / 16), sample.n, sample.log_weights, *counts)
+    floor = sample.floor(squares.null + squares.total / 16)
+    return statistics(squares, floor, sample.n, sample.log_weights, *counts, frame.added_df)
 
 
 def blank_unanswered(coef: Array, statistics: Statistics) -> Array:

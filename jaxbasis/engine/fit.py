@@ -7,7 +7,8 @@ from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import design_for
-from jaxbasis.engine.estimate import Estimate, Reported, assess, blank_unanswered
+from jaxbasis.designs.design import Design
+from jaxbasis.engine.estimate import Estimate, Reported, assess, blank_unanswered, column_means
 from jaxbasis.engine.least_squares import least_squares
 from jaxbasis.engine.linked import fit_linked
 from jaxbasis.engine.robust import fit_robust
@@ -36,8 +37,16 @@ def estimate(
     model: Model, sample: Sample, solver: Solver, fallback: bool, keep: bool = False
 ) -> tuple[Estimate, Array]:
     design = design_for(model, sample.x, datasets((model, sample)))
-    if model.family != "gaussian":
-        return (fit_linked if model.family in LINKED else fit_robust)(model, design, sample, solver, fallback)
+    if model.family == "gaussian":
+        found, settled = _fit_gaussian(model, design, sample, solver, fallback, keep)
+    else:
+        found, settled = (fit_linked if model.family in LINKED else fit_robust)(model, design, sample, solver, fallback)
+    return found._replace(frame=found.frame._replace(means=column_means(model, design, sample))), settled
+
+
+def _fit_gaussian(
+    model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool, keep: bool
+) -> tuple[Estimate, Array]:
     solution, frame, invalid = least_squares(model, design, sample, solver, fallback, keep)
     statistics = assess(frame, design.info.live, sample, solution.squares, invalid, solution.converged)
     found = Estimate(frame, blank_unanswered(solution.coef, statistics), statistics, solution.progress)

@@ -31,11 +31,15 @@ def polish(parameters: tuple[Model, Ladder], data: Data, wishes: Wishes, differe
 
     def is_roomy(moved: Model, index: Array) -> Array:
         spline: Any = moved.basis
-        own = distinct[index if len(distinct) > 1 else slice(1)]
         edges = jnp.pad(jnp.sort(spline.knots), [(0, 0), (0, 1)], constant_values=jnp.nan)
-        below = (own[:, None] < jnp.where(jnp.isnan(edges), jnp.inf, edges)[:, :, None]).sum(2)
         real = jnp.pad(jnp.isfinite(edges[:, :-1]), [(0, 0), (1, 0)], constant_values=True)
-        return ((jnp.diff(below, prepend=0) >= wishes.points) | ~real).all(1)
+
+        def holds(values: Array, least: int) -> Array:
+            own = values[index if len(values) > 1 else slice(1)]
+            below = (own[:, None] < jnp.where(jnp.isnan(edges), jnp.inf, edges)[:, :, None]).sum(2)
+            return ((jnp.diff(below, prepend=0) >= least) | ~real).all(1)
+
+        return holds(distinct, wishes.points) & holds(ordered, wishes.rows)
 
     search = optimize.Search(("knots",), None, _MOST_STEPS, None, is_roomy)
     floor = held.floor((held.weights * held.y**2).sum(1))

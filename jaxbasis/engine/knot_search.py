@@ -38,6 +38,8 @@ class Wishes(NamedTuple):
     most: int
     points: int
     """The fewest distinct values of x that a piece may hold."""
+    rows: int
+    """The fewest observations."""
     criterion: str
 
 
@@ -93,6 +95,8 @@ def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]
     x, n = tabled.table.x, sample.n.astype(dtype)
     ranks = jnp.cumsum(jnp.diff(x, prepend=x[0]) > 0, dtype=jnp.int32)
     values, top = jnp.full_like(x, x[-1]).at[ranks].set(x, indices_are_sorted=True), ranks[-1].astype(dtype)
+    # How many observations lie below each distinct value.
+    below = jnp.full(len(x) + 1, n).at[ranks].min(jnp.arange(len(x), dtype=dtype), indices_are_sorted=True)
     index, sizes = jnp.arange(capacity), jnp.arange(capacity + 1)
     floor = 100 * eps(x) * tabled.null + sample.floor((sample.weights * sample.y**2).sum())
 
@@ -105,7 +109,9 @@ def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]
         splines = spread(jax.tree.map(lambda leaf: leaf[None], spline), len(places))._replace(knots=knots_at(places))
         solved = solve_sets(tabled, splines)
         starts = jnp.pad(jnp.ceil(places), [(0, 0), (1, 1)], constant_values=((0, 0), (0, jnp.inf)))
-        roomy = (jnp.diff(jnp.minimum(starts, top + 1)) >= wishes.points) | jnp.isinf(starts[:, :-1])
+        cuts = jnp.clip(starts, 0, top + 1)
+        roomy = (jnp.diff(cuts) >= wishes.points) & (jnp.diff(below[cuts.astype(jnp.int32)]) >= wishes.rows)
+        roomy |= jnp.isinf(starts[:, :-1])
         sound = (roomy.all(1) | jnp.isinf(places[:, 0])) & (solved.error < jnp.maximum(solved.rss, floor))
         return jnp.where(sound, n * jnp.log(jnp.maximum(solved.rss, floor) / floor), jnp.inf)
 
@@ -167,7 +173,9 @@ def _climb(wishes: Wishes, model: Model, sample: Sample) -> tuple[Ladder, Array]
     none, zero = jnp.full((capacity + 1, capacity), jnp.inf, dtype), sizes[0]
     walk = _Walk(none[0], none[0, 0], zero, zero, zero, zero, zero, zero, none, none[:, 0], zero > 0)
     walk = loops.while_loop(lambda walk: walk.phase != _DONE, step, walk)
-    blind = jnp.isinf(walk.losses[1]) & (top + 1 >= 2 * wishes.points) & (wishes.most > 0)
+    cuts = jnp.arange(len(below), dtype=dtype)
+    room = (jnp.minimum(cuts, top + 1 - cuts) >= wishes.points) & (jnp.minimum(below, n - below) >= wishes.rows)
+    blind = jnp.isinf(walk.losses[1]) & room.any() & (wishes.most > 0)
     return Ladder(knots_at(walk.seen), best_size(walk.losses), blind), ~walk.cramped
 
 

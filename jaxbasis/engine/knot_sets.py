@@ -111,7 +111,8 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
 
     scores, best, found, settled = per_dataset(of_one, models, digests, sample)
     frames = jax.tree.map(lambda leaf: leaf[:, None], found.frame)
-    return Winners(scores, best, frames, found.coef, found.statistics).in_user_units(criterion, units), settled
+    winners = Winners(scores, best, frames, found.coef, found.statistics, jnp.zeros_like(settled))
+    return winners.in_user_units(criterion, units), settled
 
 
 def select_doubtful(parameters: tuple[Model, Array], data: Data, criterion: str, solver: Solver) -> Any:
@@ -120,7 +121,7 @@ def select_doubtful(parameters: tuple[Model, Array], data: Data, criterion: str,
     sure = jnp.where(jnp.isnan(known), jnp.inf, known)
     best = first_best(criterion, sure, sample_of(data, 1).n)
     wanted = ~jnp.isfinite(known) | (jnp.arange(known.shape[1])[None] == best[:, None])
-    winners, settled = select_each(models, data, known.shape[1], criterion, solver, True, wanted.any(0))
+    winners, settled = select_each(models, data, known.shape[1], criterion, solver, True, wanted=wanted.any(0))
     return winners._replace(scores=jnp.where(wanted, winners.scores, known)), settled
 
 

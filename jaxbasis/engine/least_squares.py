@@ -1,14 +1,16 @@
 """One weighted least-squares problem, under the model's penalties if it has any."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import opaque, times_rows
 from jaxbasis.designs.design import Design
-from jaxbasis.engine.estimate import Frame, Smoothing, penalty_of
+from jaxbasis.engine.estimate import Frame, Smoothing, penalty_of, smooth_blocks
 from jaxbasis.engine.sample import Sample
-from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, solve_at
+from jaxbasis.smoothing.corrected import added_df, moments_of
+from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, solve_at, standardised
 from jaxbasis.solvers.solve import solve
 from jaxbasis.solvers.solver import Solution, Solver
 
@@ -22,7 +24,8 @@ def least_squares(
         solution = solve(design, sample.weights, sample.y, solver, fallback, keep)
         return solution, Frame(model, solution.factor, solution.slack), invalid
     invalid |= ~leaves_room(design.total_weight(sample.weights))
-    lam, model = model.smoothing, model._replace(smoothing=None)
+    lam, by_reml = model.smoothing, model.smoothing is None and model.criterion == "reml"
+    model = model._replace(smoothing=None)
     problem = Problem(design, sample.weights, sample.y, sample.n, penalty_of(model, sample.y.dtype))
     if lam is None:
         lam, converged, settled = best_smoothing(problem, model.penalised.sum(0) > 0, str(model.criterion), fallback)
@@ -30,7 +33,24 @@ def least_squares(
         invalid, converged, settled = invalid | ~(lam >= 0).all(1), True, True
     solution, lost = solve_at(problem, jnp.where(lam >= 0, lam, 1), solver, fallback, keep)
     solution = solution._replace(converged=solution.converged & converged, settled=solution.settled & settled)
-    smoothing = Smoothing(
-        lam, times_rows(lost, opaque(jnp.asarray(model.membership(), lost.dtype))).T, jnp.zeros(1, bool)
+    lost = times_rows(lost, opaque(jnp.asarray(model.membership(), lost.dtype))).T
+    added = jnp.zeros(1, lost.dtype)
+    if by_reml:
+        added = added_by_reml(model, design, solution, lam, sample.n, sample.floor(solution.squares.total))
+    return (
+        solution,
+        Frame(model, solution.factor, solution.slack, Smoothing(lam, lost, jnp.zeros(1, bool), added)),
+        invalid,
     )
-    return solution, Frame(model, solution.factor, solution.slack, smoothing), invalid
+
+
+def added_by_reml(model: Model, design: Design, solution: Solution, lam: Array, n: Array, floor: Array | None) -> Array:
+    """The degrees of freedom of the choice of λ. Without a `floor` of the rss, the noise is known to be of size 1."""
+    penalised, spare = model.penalised.sum(0) > 0, None
+    fit = standardised(solution, lam, penalty_of(model, lam.dtype), penalised)
+    if floor is not None:
+        free = (solution.factor[:, np.flatnonzero(~penalised), 0] > 0).sum(1)
+        spare = jnp.maximum(n - free, 1).astype(lam.dtype)
+        loss = jnp.maximum(solution.squares.rss + (fit.coef**2).sum(0), floor)
+        fit = fit._replace(coef=fit.coef * (jnp.sqrt(spare) / jnp.sqrt(loss))[None])
+    return added_df(moments_of(fit), smooth_blocks(model, design.info.live, lam.dtype), spare)

@@ -1,6 +1,6 @@
 """Fitting a family with a link: a start from least squares, a search for λ and the shape, then IRLS to the end."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,23 +8,23 @@ from jax import Array, lax
 from jaxbasis.bases.model import Model
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide
-from jaxbasis.core.pytree import datasets, spread
+from jaxbasis.core.pytree import choose, datasets, spread
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.engine.estimate import Estimate, blank_unanswered, penalty_of, standing
-from jaxbasis.engine.least_squares import least_squares
+from jaxbasis.engine.least_squares import added_by_reml, least_squares
+from jaxbasis.engine.linked_statistics import linked_statistics
 from jaxbasis.engine.sample import Sample
-from jaxbasis.likelihood.criteria import Statistics, error_scale, statistics_of
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.likelihood.family import Family
-from jaxbasis.likelihood.gaussian import rounding_squares
-from jaxbasis.likelihood.status import Status, has_answer
+from jaxbasis.likelihood.status import Status, is_usable
 from jaxbasis.smoothing import laplace
 from jaxbasis.smoothing.solve import Problem
 from jaxbasis.solvers import irls
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.irls import Observed
+from jaxbasis.solvers.separation import find_separation, no_separation
 from jaxbasis.solvers.solver import Solver
 
 # The range of log θ. At the top a negative binomial is Poisson for all purposes.
@@ -34,56 +34,71 @@ _DISPERSION = 25.0
 
 
 def fit_linked(model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool) -> tuple[Estimate, Array]:
+    """Without `fallback`, a dataset that may be separated is left unsettled."""
     family, count, given = LINKED[model.family], datasets((model, sample)), model.smoothing
     admitted, dtype = family.admits(sample.y) & (sample.weights > 0), sample.y.dtype
     invalid = sample.invalid_for(design) | (~admitted & (sample.weights > 0)).any(1)
     invalid = invalid if given is None else invalid | ~(given >= 0).all(1)
     y, weights = spread((jnp.where(admitted, sample.y, 0.5), jnp.where(admitted, sample.weights, 0)), count)
-    data = Observed(design, y, weights, sample.offset, None, jnp.ones((1, 1), dtype))
+    side, counts = family.side(lax.stop_gradient(y)), None if sample.counts is None else weights
+    data = Observed(
+        design, y, weights, sample.offset, None, jnp.ones((1, 1), dtype), side if fallback else None, counts
+    )
     lam = jnp.zeros((1, len(model.penalised)), dtype) if given is None else jnp.where(given >= 0, given, 1)
     setting = laplace.Setting(data, penalty_of(model._replace(smoothing=None), dtype), lam)
     penalised = model.basis.is_penalised
     shaped = family.has_theta or (family.has_dispersion and penalised)
     unknowns = laplace.Unknowns(family, model.penalised.sum(0) > 0, penalised and given is None, shaped)
-
     mean = divide((weights * y).sum(1), weights.sum(1))
-    skip, extreme = invalid | (sample.n == 0), family.is_extreme(mean) & model.spans_constant
-    setting, coef, kept, converged, settled = _optimise(model, unknowns, setting, sample, skip, extreme, fallback)
-    data, progress, level = setting.data, None, _null_level(family, setting.data, mean, model.spans_constant)
+    skip, extreme = invalid | (sample.n == 0), _is_extreme(family, mean) & model.spans_constant
+    optimum = _optimise(model, unknowns, setting, sample, skip if fallback else skip | extreme, fallback)
+    (setting, coef, kept, converged, _, settled), data = optimum, optimum.setting.data
+    progress, level = None, _null_level(family, data, mean, model.spans_constant)
     eta = data.eta(lax.stop_gradient(coef) if isinstance(solver, Descent) else coef)
+    separation = no_separation(data) if data.side is None else find_separation(data, unknowns.linearise(data, eta))
+    converged &= ~optimum.unpenalised | separation.found
     if isinstance(solver, Descent):
         found, arrived, progress = _descend(solver, family, *lax.stop_gradient((data, eta, level)))
         coef, converged = irls.as_root(unknowns.linearise, data, found, kept), converged & arrived
         eta = data.eta(coef)
-
     # Errors and edf come from the expected information, which is the observed one where y is its mean.
     information = weights * family.slopes(family.mean(eta), eta, data.shape)[1]
+    information = information if data.side is None else jnp.where(separation.rows, separation.weight, information)
     final = sample._replace(y=jnp.zeros_like(y), weights=information)
     fixed = model._replace(smoothing=setting.smoothing if penalised else None)
     solution, frame, _ = least_squares(fixed, design, final, Unrefined(), fallback)
+    frame = frame._replace(recession=None if side is None else separation.recession)
+    if unknowns.smoothing and family.has_likelihood and frame.smoothing is not None:
+        scaled = solution._replace(coef=coef * jnp.sqrt(data.shape) if family.has_dispersion else coef)
+        added = added_by_reml(frame.model, design, scaled, setting.smoothing, sample.n, None)
+        frame = frame._replace(smoothing=frame.smoothing._replace(added=added))
     # A column that the weights have since emptied was on its way to infinity.
     converged &= (solution.factor[:, :, 0] > 0).sum(1) >= kept.sum(1)
     rank, edf, status = standing(frame, design.info.live, sample.n, invalid, converged)
-    counts = rank, edf, jnp.where(skip | converged, status, int(Status.NOT_CONVERGED))
-    level = level if model.intercept else jnp.zeros_like(level)
-    found = _statistics(unknowns, data, eta, level, *spread((sample.n, *counts), count))
-    settled = skip | (settled & (solution.settled | ~converged))
+    status = jnp.where(is_usable(status) & separation.found, int(Status.SEPARATED), status)
+    counts = sample.n, rank, edf, jnp.where(skip | converged, status, int(Status.NOT_CONVERGED))
+    # In the limit, the rows that are separated have no deviance, and neither has a constant if all of y is extreme.
+    null = _deviance(family, data, _flat_eta(data, level if model.intercept else jnp.zeros_like(level)))
+    limit = data if data.side is None else data._replace(weights=jnp.where(separation.rows, 0, weights))
+    deviances = _deviance(family, limit, eta), jnp.where(extreme & model.intercept, 0, null)
+    found = linked_statistics(unknowns, data, eta, *deviances, frame.added_df, *spread(counts, count))
+    settled = skip | (settled & solution.settled & (converged | fallback))
     return Estimate(frame, blank_unanswered(coef, found), found, progress), settled
 
 
-def _optimise(
-    model: Model,
-    unknowns: laplace.Unknowns,
-    setting: laplace.Setting,
-    sample: Sample,
-    skip: Array,
-    extreme: Array,
-    fallback: bool,
-) -> tuple[laplace.Setting, Array, Array, Array, Array]:
-    """The setting and the coefficients at the optimum, the columns kept, and whether it is converged and settled.
+class _Optimum(NamedTuple):
+    setting: laplace.Setting
+    coef: Array
+    kept: Array
+    converged: Array
+    unpenalised: Array
+    """Whether the search asked for no penalty at all. With no noise to vanish, only separation does that."""
+    settled: Array
 
-    Where every y is `extreme` there is no λ to seek, but the curve still goes on its way to that limit.
-    """
+
+def _optimise(
+    model: Model, unknowns: laplace.Unknowns, setting: laplace.Setting, sample: Sample, skip: Array, fallback: bool
+) -> _Optimum:
     fixed, family = lax.stop_gradient(setting), unknowns.family
     data, lam, starts, bounds = fixed.data, fixed.smoothing, [], []
     guess = family.guess(data.y, data.weights)
@@ -105,24 +120,39 @@ def _optimise(
     if not starts:
         coef, converged = unknowns.iterate(fixed.at(unknowns, lam).data, coef, skip, fallback)
         setting = setting.at(unknowns, lam)
-        return setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, settled
-    low, high = jnp.concatenate(bounds, axis=1)
-    found = laplace.search(unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip | extreme, fallback)
-    coef, arrived = unknowns.iterate(fixed.at(unknowns, found.rho).data, found.notes.T, skip, fallback)
-    converged = arrived & found.done & jnp.isfinite(found.value)
-    if not family.has_dispersion:
-        # With no noise to vanish, only separation asks for no penalty at all.
-        converged &= (found.rho > low).all(0)
-    inside = (found.rho > low) & (found.rho < high) & converged[None]
-    setting = setting.at(unknowns, laplace.as_optimum(unknowns, setting, found.rho, inside, coef, kept))
-    return setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, settled
+        coef = irls.as_root(unknowns.linearise, setting.data, coef, kept)
+        return _Optimum(setting, coef, kept, converged, jnp.zeros_like(converged), settled)
+    (low, high), start, gone = jnp.concatenate(bounds, axis=1), jnp.concatenate(starts), jnp.zeros(data.y.shape, bool)
+    if data.side is not None:
+        # Rows that are separated are so at any λ or θ, and say nothing of them. The search goes without those rows.
+        coef, _ = unknowns.iterate(own := fixed.at(unknowns, start).data, coef, skip, fallback)
+        gone = find_separation(own, unknowns.linearise(own, own.eta(coef))).rows
+    searched = setting._replace(data=setting.data._replace(weights=jnp.where(gone, 0, setting.data.weights)))
+    empty = ~(searched.data.weights > 0).any(1)
+    found = laplace.search(unknowns, lax.stop_gradient(searched), start, (low, high), coef, skip | empty, fallback)
+    rho, coef = jnp.where(empty[None], high, found.rho), choose(gone.any(1), coef, found.notes.T)
+    coef, arrived = unknowns.iterate(fixed.at(unknowns, rho).data, coef, skip, fallback)
+    converged = arrived & (empty | (found.done & jnp.isfinite(found.value)))
+    inside = (rho > low) & (rho < high) & converged[None]
+    setting = setting.at(unknowns, laplace.as_optimum(unknowns, searched, rho, inside, coef, kept))
+    coef = irls.as_root(unknowns.linearise, setting.data, coef, kept)
+    return _Optimum(setting, coef, kept, converged, (rho <= low).any(0) & (not family.has_dispersion), settled)
+
+
+def _is_extreme(family: Family, mean: Array) -> Array:
+    """Whether no finite η has this mean."""
+    return mean <= 0 if (side := family.side(mean)) is None else side != 0
+
+
+def _deviance(family: Family, data: Observed, eta: Array) -> Array:
+    return 2 * (data.weights * family.half_deviance(data.y, eta, data.shape)).sum(1)
 
 
 def _null_level(family: Family, data: Observed, mean: Array, wanted: bool) -> Array:
     """The constant that fits best alone."""
     if not wanted:
         return jnp.zeros_like(mean)
-    level = family.link(jnp.where(family.is_extreme(mean), 0.5, mean))
+    level = family.link(jnp.where(_is_extreme(family, mean), 0.5, mean))
     if (offset := data.offset) is None:
         return level
 
@@ -137,7 +167,7 @@ def _null_level(family: Family, data: Observed, mean: Array, wanted: bool) -> Ar
     fixed, top = lax.stop_gradient((data, jnp.where(data.weights > 0, offset, -1e30).max(1, keepdims=True)))
     exposure = divide((data.weights * jnp.exp(jnp.minimum(offset - top, 0))).sum(1), data.weights.sum(1))
     start = lax.stop_gradient(level - jnp.where(exposure > 0, top[:, 0] + jnp.log(exposure), 0))
-    usable = ~family.is_extreme(mean)
+    usable = ~_is_extreme(family, mean)
     level = loops.while_loop(
         lambda s: (usable & (abs(s[1]) > 1e-3)).any() & (s[2] < 50), step, (start, 1 + 0 * start, 0)
     )[0]
@@ -163,41 +193,3 @@ def _descend(solver: Descent, family: Family, data: Observed, eta: Array, level:
     factor, (design, weights, _) = Cholesky().minimise(*problem_at(eta), True).factor, problem_at(start)
     arguments = start, data.y, data.weights, data.shape, data.penalty
     return solver.descend(design, weights, factor, level, deviance, arguments, longest=1.5)
-
-
-def _statistics(
-    unknowns: laplace.Unknowns,
-    data: Observed,
-    eta: Array,
-    level: Array,
-    n: Array,
-    rank: Array,
-    edf: Array,
-    status: Array,
-) -> Statistics:
-    family, y, weights, used = unknowns.family, data.y, data.weights, data.weights > 0
-    mean, spare = family.mean(eta), n.astype(edf.dtype) - edf
-    deviance, null = (
-        2 * (weights * family.half_deviance(y, at, data.shape)).sum(1) for at in (eta, _flat_eta(data, level))
-    )
-    shape, dispersion, loss = data.shape, jnp.ones_like(deviance), deviance / 2
-    floor = rounding_squares(weights.sum(1))
-    if family.has_dispersion:
-        pearson = family.slopes(y, eta, shape)[0]
-        dispersion = divide((weights * pearson**2).sum(1), spare)
-        if unknowns.shape:
-            # Fletcher's (2012) correction, as in mgcv.
-            dispersion /= 1 + jnp.maximum(divide(2 * jnp.where(used, pearson, 0).sum(1), n.astype(edf.dtype)), -0.9)
-        else:
-            shape = (jnp.where(n > 0, weights.sum(1), 1) / jnp.maximum(deviance, floor))[:, None]
-        loss = shape[:, 0] * jnp.maximum(deviance, floor) / 2
-    saturated = jnp.where(used, family.reported_saturated(y, jnp.where(used, weights, 1), shape), 0).sum(1)
-    found = statistics_of(
-        n, rank, edf, status, saturated - loss, int(family.has_theta or family.has_dispersion), deviance, null, floor
-    )
-    rss, deviance, theta = (
-        jnp.where(has_answer(status), each, jnp.nan)
-        for each in ((weights * (y - mean) ** 2).sum(1), deviance, shape[:, 0])
-    )
-    found = found._replace(rss=rss, deviance=deviance, theta=theta if family.has_theta else None)
-    return found._replace(error_scale=error_scale(dispersion, status)) if family.has_dispersion else found

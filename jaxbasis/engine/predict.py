@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.model import Model
+from jaxbasis.bases.penalised_products import ByVariable
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import divide, einsum, eps, if_any, matmul, root
 from jaxbasis.core.pytree import Data, datasets, per_dataset
@@ -20,6 +21,7 @@ from jaxbasis.engine.estimate import Frame, factored, split_blanks
 from jaxbasis.engine.textbook import is_deficient
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.solvers import triangular
+from jaxbasis.solvers.separation import runs_off
 
 Evaluate = Callable[[Sequence[Array]], tuple[Array, Array]]
 """From x to values that have points on their last axis, and the points at which the basis is broken."""
@@ -70,7 +72,13 @@ def unit_errors(parameters: tuple[Frame, Array | None], data: Data, curve: Curve
         return columns * slope[:, None], broken
 
     columns, broken = _derivative(rows_at, curve)(x)
-    return jnp.where(finite & ~broken & _determined(frame, x, curve), root(unit_variances(frame, columns)), jnp.nan)
+    errors = root(unit_variances(frame, columns))
+    if (recession := frame.recession) is not None and not curve.full_rank:
+        # On the response scale a mean of 0 would hide that its logarithm has run off.
+        linear = columns if coef is None else _rows(frame, curve.summand, x)[0]
+        sizes = errors if coef is None else root(unit_variances(frame, linear))
+        errors = jnp.where(runs_off((recession[:, :, None] * linear).sum(1), sizes), jnp.inf, errors)
+    return jnp.where(finite & ~broken & _determined(frame, x, curve), errors, jnp.nan)
 
 
 def _points(data: Data) -> tuple[Sequence[Array], Bool[Array, "batch n"]]:
@@ -94,8 +102,10 @@ def _rows(frame: Frame, summand: int | None, x: Sequence[Array]) -> tuple[Float[
     model = frame.model
     columns = per_dataset(lambda model, x: model.summand_columns(summand, x), model, x)
     broken = ~(jnp.isfinite(columns).all(1) & per_dataset(Model.valid, model)[:, None])
-    if model.spans_constant:
-        means = per_dataset(lambda factor: _column_means(factor, model.constant_first), frame.factor)
+    if model.spans_constant and not isinstance(own := model.basis.summand(summand), ByVariable):
+        means = frame.means
+        if means is None or not own.has_smooth:
+            means = per_dataset(lambda factor: _column_means(factor, model.constant_first), frame.factor)
         columns -= jnp.where(model.membership()[summand, None] | (not model.constant_first), means, 0)[:, :, None]
     return jnp.where(broken[:, None], 0, columns), broken
 

@@ -23,7 +23,7 @@ from jaxbasis.designs.choice import dense_design
 from jaxbasis.engine.estimate import Estimate, Frame, Reported, assess, blank_unanswered
 from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.sample import Sample, sample_of
-from jaxbasis.engine.select import Winners, candidate, select_each
+from jaxbasis.engine.select import Winners, candidate, is_doubtful, select_each
 from jaxbasis.engine.textbook import convert
 from jaxbasis.engine.uncertainty import mean_press
 from jaxbasis.engine.units import Units, in_own_units, moderate
@@ -192,7 +192,9 @@ def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple
     found = assess(frame, projectors.live[0, best], sample, squares, projectors.invalid[0, best], jnp.asarray(True))
     coef = triangular.backward(jnp.moveaxis(frame.factor, 0, -1), jnp.take_along_axis(z, slots[best], 1).T).T
     coef = blank_unanswered(Units(level=mean).coef(coef, frames.model.constant), found)
-    return Winners(scores, best, frames, coef, found).in_user_units(criterion, units), moderate(total, sample.y)
+    return Winners(scores, best, frames, coef, found, is_doubtful(frames).any(1)).in_user_units(
+        criterion, units
+    ), moderate(total, sample.y)
 
 
 def _sum_by_candidate(values: Float[Array, "batch columns"], slots: Array) -> Float[Array, "batch candidates"]:

@@ -35,15 +35,15 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
     if frame.smoothing is not None:
         lam = jnp.where(frame.smoothing.values >= 0, frame.smoothing.values, 1)
         penalty = strength(lam, penalty_of(frame.model, lam.dtype)).sum(1)
-    y, weights, n = spread((sample.y, sample.weights, sample.n), len(start.coef))
+    y, weights, n, counts = spread((sample.y, sample.weights, sample.n, sample.counts), len(start.coef))
     # In the place of a shape goes the least scale: what rounding leaves of an exact fit to y, outliers aside.
-    count, sizes = jnp.maximum(n, 1).astype(y.dtype), lax.stop_gradient(root(weights) * y)
+    count, sizes = jnp.maximum(n, 1).astype(y.dtype), lax.stop_gradient(_precisions(weights, counts) * y)
     typical = mad_scale(sizes, sizes != 0)
-    data = Observed(design, y, weights, None, penalty, jnp.sqrt(rounding_squares(typical**2))[:, None])
+    data = Observed(design, y, weights, None, penalty, jnp.sqrt(rounding_squares(typical**2))[:, None], counts=counts)
 
     def standardise(data: Observed, eta: Array) -> tuple[Array, Array]:
-        residuals = root(data.weights) * (data.y - eta)
-        scale = jnp.maximum(mad_scale(residuals, data.weights > 0)[:, None], data.shape)
+        residuals = _precisions(data.weights, data.counts) * (data.y - eta)
+        scale = jnp.maximum(mad_scale(residuals, data.weights > 0, data.counts)[:, None], data.shape)
         return residuals / scale, scale[:, 0]
 
     def linearise(data: Observed, eta: Array) -> Working:
@@ -66,11 +66,18 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
     rank, edf, status = standing(frame, design.info.live, n, invalid, converged)
     # Huber's (1981) first covariance, with his correction for a small sample.
     psi, slope = jax.jvp(lambda z: z * weigh(z), (z,), ((weights > 0).astype(z.dtype),))
-    mean = slope.sum(1) / count
-    correction = 1 + edf / count * (divide((slope**2).sum(1) / count, mean**2) - 1)
-    dispersion = divide(correction**2 * (psi**2).sum(1) * scale**2, (count - edf) * mean**2)
-    rss, scale = (jnp.where(has_answer(status), each, jnp.nan) for each in (((z * scale[:, None]) ** 2).sum(1), scale))
+    times = sample.frequencies
+    mean = (times * slope).sum(1) / count
+    correction = 1 + edf / count * (divide((times * slope**2).sum(1) / count, mean**2) - 1)
+    dispersion = divide(correction**2 * (times * psi**2).sum(1) * scale**2, (count - edf) * mean**2)
+    rss = (times * (z * scale[:, None]) ** 2).sum(1)
+    rss, scale = (jnp.where(has_answer(status), each, jnp.nan) for each in (rss, scale))
     none = dict.fromkeys(["r_squared", "loglik", "deviance", *CRITERIA], jnp.full_like(rss, jnp.nan))
     found = Statistics(n, rank, edf, status, rss, error_scale=error_scale(dispersion, status), sigma=scale, **none)
     settled = invalid | (start.settled & check.settled)
     return Estimate(frame, blank_unanswered(coef, found), found, check.progress), settled
+
+
+def _precisions(weights: Array, counts: Array | None) -> Array:
+    """The root of each observation's."""
+    return root(weights) if counts is None else (weights > 0).astype(weights.dtype)

@@ -29,12 +29,19 @@ class Sample(Module):
     invalid: Bool[Array, " batch"]
     careful: bool = eqx.field(static=True)
     offset: Float[Array, "batch n"] | None = None
+    counts: Float[Array, "batch n"] | None = None
+    """How many observations each row stands for, if not one. `n` is their sum."""
     rounding: Float[Array, " batch"] | None = None
     """If a level was taken from y: the rss that the rounding of that level explains."""
 
     def floor(self, total: Array) -> Array:
         """The rss below which a fit counts as exact, given a sum of y's squares."""
         return rounding_squares(total) if self.rounding is None else rounding_squares(total) + self.rounding
+
+    @property
+    def frequencies(self) -> Float[Array, "batch n"]:
+        """How often each row was observed."""
+        return (self.weights > 0).astype(self.y.dtype) if self.counts is None else self.counts
 
     @property
     def focus(self) -> Bool[Array, "batch n"] | None:
@@ -74,4 +81,6 @@ def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
         weights, log_weights = wanted.astype(y.dtype) if careful else wanted, jnp.zeros(1, y.dtype)
     else:
         weights, log_weights = jnp.where(wanted, weights, 0), jnp.log(jnp.where(wanted, weights, 1)).sum(1)
+    if data.counts is not None:
+        return Sample(x, y, weights, weights.sum(1), jnp.zeros(1, y.dtype), invalid, careful, offset, weights)
     return Sample(x, y, weights, n, log_weights, invalid, careful, offset)

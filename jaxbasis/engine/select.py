@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.bases.model import Model
@@ -14,13 +14,19 @@ from jaxbasis.core import loops
 from jaxbasis.core.arrays import decided, finite_only, namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
 from jaxbasis.core.tracing import traced_once
+from jaxbasis.designs.design import to_square
 from jaxbasis.engine.estimate import Estimate, Frame
 from jaxbasis.engine.fit import estimate, sample_for
+from jaxbasis.engine.sample import Sample
 from jaxbasis.engine.uncertainty import leave_one_out
 from jaxbasis.engine.units import Units
-from jaxbasis.likelihood.criteria import Statistics, rounding_share, worst_tie
+from jaxbasis.likelihood.criteria import Statistics, rounding_share, small_sample, worst_tie
+from jaxbasis.likelihood.families import LINKED
 from jaxbasis.likelihood.status import is_usable
 from jaxbasis.solvers.solver import Solver
+
+# With less of a column left than this share, float32 may drop what float64 keeps, or get AIC wrong by over 0.1.
+_LEAST_PIVOT = 2e-3
 
 
 class Winners(NamedTuple):
@@ -31,6 +37,8 @@ class Winners(NamedTuple):
     """Its arrays start `(1, candidates)` where the batch shares every candidate's, or `(batch, 1)` for the winners'."""
     coef: Float[Array, "batch p"]
     statistics: Statistics
+    doubtful: Bool[Array, " batch"] | None = None
+    """Whether some candidate's columns are too nearly collinear for float32 to score it."""
 
     def with_own_frames(self) -> "Winners":
         xp = namespace(self)
@@ -66,12 +74,19 @@ def candidate(models: Model, index: Any) -> Model:
 
 
 def select_each(
-    models: Model, data: Data, count: int, criterion: str, solver: Solver, fallback: bool, wanted: Array | None = None
+    models: Model,
+    data: Data,
+    count: int,
+    criterion: str,
+    solver: Solver,
+    fallback: bool,
+    largest: int = 0,
+    wanted: Array | None = None,
 ) -> Any:
     """The winners among `count` candidates, and which datasets are settled.
 
     A scan fits one candidate at a time, so neither memory nor compile time grows with their number. It skips those that
-    are not `wanted`, whose scores are then NaN.
+    are not `wanted`, whose scores are then NaN. `largest`, if given, is for `_known_scale_aicc`.
     """
     sample, units = sample_for(models, data, fallback or criterion == "loocv")
     digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
@@ -82,16 +97,21 @@ def select_each(
     def fit(index: Array) -> tuple[tuple[Estimate, Array], Array]:
         found, settled = estimate(candidate(models, index).bound(digests), sample, solver, fallback)
         score = leave_one_out(found, sample) if criterion == "loocv" else getattr(found.statistics, criterion)
-        return spread(((found._replace(progress=None), score), settled), batch)
+        score = _known_scale_aicc(found, sample, largest) if largest else score
+        return spread(((found._replace(progress=None), score), (settled, is_doubtful(found.frame))), batch)
 
     def step(state: tuple[Any, Array, Array], index: Array) -> tuple[tuple[Any, Array, Array], Array]:
-        (leader, to_beat), best, all_settled = state
-        (found, score), settled = fit(index)
+        (leader, to_beat), best, (all_settled, any_doubt) = state
+        (found, score), (settled, doubtful) = fit(index)
         # Among candidates that all fail, the mildest failure says most about the dataset.
         milder = (score == to_beat) & jnp.isinf(score) & (found.statistics.status < leader.statistics.status)
         share = rounding_share(size, found.statistics.loglik, sample.n)
         wins = decided((best < 0) | (worst_tie(criterion, score, sample.n, share) < to_beat) | milder)
-        return (choose(wins, (found, score), state[0]), jnp.where(wins, index, best), all_settled & settled), score
+        return (
+            choose(wins, (found, score), state[0]),
+            jnp.where(wins, index, best),
+            (all_settled & settled, any_doubt | doubtful),
+        ), score
 
     def step_if_wanted(state: Any, index: Array) -> Any:
         assert wanted is not None
@@ -99,10 +119,31 @@ def select_each(
 
     indices = jnp.arange(count, dtype=jnp.int32)
     nobody = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(fit, indices[0])[0])
-    ((leader, _), best, settled), scores = loops.scan(
+    ((leader, _), best, (settled, doubtful)), scores = loops.scan(
         step if wanted is None else step_if_wanted,
-        (nobody, jnp.full(batch, -1, jnp.int32), jnp.ones(batch, bool)),
+        (nobody, jnp.full(batch, -1, jnp.int32), (jnp.ones(batch, bool), jnp.zeros(batch, bool))),
         indices,
     )
     frames = jax.tree.map(lambda leaf: leaf[:, None], leader.frame)
-    return Winners(scores.T, best, frames, leader.coef, leader.statistics).in_user_units(criterion, units), settled
+    winners = Winners(scores.T, best, frames, leader.coef, leader.statistics, doubtful)
+    return winners.in_user_units(criterion, units), settled
+
+
+def is_doubtful(frame: Frame) -> Bool[Array, "*batch"]:
+    """A lone spline's columns are local, and lose their rank only to gaps, which is the same in any precision."""
+    if frame.factor.dtype == jnp.float64 or frame.model.spline is not None:
+        return jnp.zeros(frame.factor.shape[:-2], bool)
+    squares = to_square(jnp.moveaxis(lax.stop_gradient(frame.factor), (-2, -1), (0, 1)) ** 2)
+    return (jnp.moveaxis(frame.factor[..., 0], -1, 0) ** 2 < _LEAST_PIVOT**2 * squares.sum(0)).any(0)
+
+
+def _known_scale_aicc(found: Estimate, sample: Sample, largest: int) -> Array:
+    """With no scale to estimate, a model may have a column for every row, as one of a table of counts does.
+
+    Such a model has no AICc, and would always lose. So if the `largest` is one, all count trials or events.
+    """
+    own = found.statistics
+    n = own.n.astype(own.aic.dtype)
+    events = LINKED[found.frame.model.family].events(sample.y, sample.weights).sum(1)
+    counted = small_sample(own.aic, jnp.nan_to_num(own.edf + found.frame.added_df), jnp.maximum(n, events))
+    return jnp.where(n <= largest + 1, counted, own.aicc)

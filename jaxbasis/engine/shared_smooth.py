@@ -20,12 +20,23 @@ from jaxbasis.core.rules import with_derivative
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.choice import dense_design
 from jaxbasis.designs.design import to_square
-from jaxbasis.engine.estimate import Estimate, Frame, Reported, Smoothing, assess, factored, penalty_of
+from jaxbasis.engine.estimate import (
+    Estimate,
+    Frame,
+    Reported,
+    Smoothing,
+    assess,
+    column_means,
+    factored,
+    penalty_of,
+    smooth_blocks,
+)
 from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.sample import Sample, sample_of
 from jaxbasis.engine.units import in_own_units, moderate
 from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.smoothing import one
+from jaxbasis.smoothing.corrected import added_df
 from jaxbasis.smoothing.ridge_form import Balance, balance_of, floored, shapes_of
 from jaxbasis.smoothing.solve import leaves_room
 from jaxbasis.solvers import triangular
@@ -68,7 +79,8 @@ def prepare_smooth(model: Model, data: Data) -> SharedSmooth:
     free = jnp.eye(q, model.size, dtype=weights.dtype) - matmul(square[:q, q:, 0], right)
     free = matmul(triangular.inverse(factor)[:q, :q, 0], free)
     to_working = jnp.concatenate([free, right])[np.argsort(np.argsort(penalised, kind="stable"))][None]
-    to_textbook = per_dataset(lambda model, each: jax.vmap(model.to_textbook, 1, 1)(each), model, to_working)
+    means = column_means(model, design, sample)
+    to_textbook = per_dataset(jax.vmap(Model.to_textbook, (None, 1, None), 1), model, to_working, means)
 
     balance, gram = balance_of(square[q:, q:], shapes, weights.sum(1)), design.gram(weights)
     rho = jnp.concatenate([jnp.full_like(balance.least, -jnp.inf), one.grid_of(balance)]).T
@@ -79,7 +91,7 @@ def prepare_smooth(model: Model, data: Data) -> SharedSmooth:
     usable &= leaves_room(weights.sum(1))
     safe = (growth < eps(growth) ** -0.5) & usable[:, None] & (factor[:q, 0] > 0).all()
     least = jnp.where(jnp.cumsum(~safe[:, ::-1], 1)[:, ::-1] == 0, rho, jnp.nan)
-    frame = Frame(model, jnp.moveaxis(gram, -1, 0), jnp.zeros(1, weights.dtype))
+    frame = Frame(model, jnp.moveaxis(gram, -1, 0), jnp.zeros(1, weights.dtype), means=means)
     columns, matrix = divide(columns, jnp.sqrt(weights)[:, None]), one.Bidiagonal(*(each.T for each in matrix))
     return SharedSmooth(
         frame, sample, design.info.live, columns, to_working, to_textbook, matrix, balance, jnp.nanmin(least, 1)
@@ -107,6 +119,7 @@ def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> 
     null, size = rest + (z[1:] ** 2).sum(0), noise + (z[q:] ** 2).sum(0)
     matrix, n = one.Bidiagonal(*(each.T for each in shared.matrix)), shared.sample.n.astype(y.dtype)
     path = one.Path(matrix, z[q:] / jnp.sqrt(size)[None], noise / size, n, jnp.full_like(n, q))
+    by_reml = lam is None and model.criterion == "reml"
     if lam is None:
         rho, _, converged, _ = one.search(path, shared.balance, str(model.criterion))
         lam = jnp.exp(rho).T
@@ -114,13 +127,18 @@ def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> 
         # Beyond these, λ is as good as 0 or infinite.
         far = -2 * np.log(eps(y)).item()
         rho, converged = jnp.clip(jnp.log(lam.T), shared.balance.least - far, shared.balance.most + far), True
-    outcome = one.outcome_at(path._replace(rest=rest / size), rho)
+    columns_live = shared.live.sum(dtype=y.dtype)
+    if by_reml:
+        outcome, moments = one.with_moments(path._replace(rest=rest / size), rho, columns_live)
+        added = added_df(moments, smooth_blocks(model, shared.live, y.dtype), n - q)
+    else:
+        outcome, added = one.outcome_at(path._replace(rest=rest / size), rho), jnp.zeros(1, y.dtype)
     rotated = jnp.concatenate([z[:q], one.coef_at(path, rho) * jnp.sqrt(size)[None]])
     coef, textbook = (einsum("qb,pq->bp", rotated, each[0]) for each in (shared.to_working, shared.to_textbook))
 
     owner = (model.membership() & model.penalised).any(1).astype(y.dtype)[None]
-    lost = (shared.live.sum(dtype=y.dtype) - outcome.edf.T) * owner
-    frame = shared.frame._replace(smoothing=Smoothing(lam, lost, jnp.ones(1, bool)))
+    lost = (columns_live - outcome.edf.T) * owner
+    frame = shared.frame._replace(smoothing=Smoothing(lam, lost, jnp.ones(1, bool), added))
     squares = Squares(outcome.rss[0] * size, null, total)
     found = assess(frame, shared.live, sample, squares, jnp.zeros(1, bool), jnp.asarray(converged))
     reported = Reported(Estimate(frame, coef, found), textbook, ~per_dataset(Model.textbook_live, model))

@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.model import Model
+from jaxbasis.core.arrays import divide
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.choice import augmented_gram, compressed_design, dense_design
 from jaxbasis.engine.estimate import Estimate, Reported, assess, blank_unanswered
@@ -23,14 +24,22 @@ class Totals(NamedTuple):
     weight: Float[Array, " batch"]
     log_weights: Float[Array, " batch"]
     invalid: Bool[Array, " batch"]
+    sums: Float[Array, "batch p"]
+    """Of the working columns over the observations, if there is a smooth to centre."""
 
 
 def block_grams(model: Model, data: Data) -> tuple[Float[Array, "batch p+1 p+1"], Totals]:
     """Each block's Gram matrix of the working columns and y."""
     sample = sample_of(data, model.basis.arity)
-    gram, broken = augmented_gram(model, sample.x, sample.weights, sample.y)
+    # Times the weights, a column of their inverses gives plain sums. Otherwise the constant does.
+    inverses = [divide(1, sample.weights)] * (
+        model.has_centred_smooth and data.weights is not None and data.counts is None
+    )
+    gram, broken = augmented_gram(model, sample.x, sample.weights, [sample.y, *inverses])
+    p, log_weights = model.size, jnp.broadcast_to(sample.log_weights, sample.n.shape)
+    sums = gram[:, -1 if inverses else 0, :p]
     invalid = sample.invalid | (broken & (sample.weights > 0)).any(1)
-    return gram, Totals(sample.n, sample.weights.sum(1), jnp.broadcast_to(sample.log_weights, sample.n.shape), invalid)
+    return gram[:, : p + 1, : p + 1], Totals(sample.n, sample.weights.sum(1), log_weights, invalid, sums)
 
 
 def block_rows(model: Model, data: Data) -> Float[Array, "batch p+1 n"]:
@@ -55,7 +64,8 @@ def conclude(parameters: tuple[Model, Array, Units, Totals], _data: Data) -> Rep
     mean = (weights * ones * y).sum(1) / weights.sum(1)
     null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, units.level / units.size))
     # No row is farther along a null vector than all of them together.
-    frame = frame._replace(slack=solution.slack * jnp.sqrt(totals.n.astype(y.dtype)))
+    frame = frame._replace(slack=solution.slack * jnp.sqrt(n := totals.n.astype(y.dtype)))
+    frame = frame._replace(means=divide(totals.sums, n[:, None]) if model.has_centred_smooth else None)
     found = assess(
         frame, design.info.live, sample, Squares(solution.squares.rss, null, total), invalid, solution.converged
     )

@@ -16,7 +16,10 @@ from jaxbasis.solvers import triangular
 def report(estimate: Estimate, _data: Data | None = None, full_rank: bool = False) -> Reported:
     """`full_rank` promises that no live column was dropped, which spares compiling for the case."""
     frame, (coef, answered) = estimate.frame, split_blanks(estimate.coef)
-    plain = per_dataset(Model.to_textbook, frame.model, coef), ~per_dataset(Model.textbook_live, frame.model)
+    plain = (
+        per_dataset(Model.to_textbook, frame.model, coef, frame.means),
+        ~per_dataset(Model.textbook_live, frame.model),
+    )
     if not full_rank:
         deficient, count = is_deficient(frame), datasets((frame, coef))
         usual = spread(plain, count)
@@ -51,16 +54,18 @@ def constant_among_kept(frame: Frame, dropped: Bool[Array, "batch p"]) -> Float[
 def convert(frame: Frame, coef: Float[Array, "batch p k"]) -> tuple[Float[Array, "batch p k"], Bool[Array, "batch p"]]:
     """Textbook coefficients in which the dropped columns read 0, and which those are."""
     null = jnp.moveaxis(triangular.null_vectors(jnp.moveaxis(frame.factor, 0, -1)), -1, 0)
-    return per_dataset(_clear_dropped, frame.model, null, coef)
+    return per_dataset(_clear_dropped, frame.model, frame.means, null, coef)
 
 
-def _clear_dropped(model: Model, null: Float[Array, "p p"], coef: Float[Array, "p k"]) -> tuple[Array, Array]:
+def _clear_dropped(
+    model: Model, means: Array | None, null: Float[Array, "p p"], coef: Float[Array, "p k"]
+) -> tuple[Array, Array]:
     """A textbook column is dropped if earlier ones determine it: if it is the last entry of some null vector.
 
     Eliminating among the null vectors from the last row up finds those columns, and clears them from the coefficients.
     """
     p = len(coef)
-    to_textbook = jax.vmap(model.to_textbook, 1, 1)
+    to_textbook = jax.vmap(lambda coef: model.to_textbook(coef, means), 1, 1)
     null = jnp.where(model.live()[None], null, 0)
     # A null vector's entries, up to its own column, are uncertain by a share of its length.
     uncertain = lax.stop_gradient(abs(to_textbook(jnp.eye(p, dtype=coef.dtype))))

@@ -17,17 +17,28 @@ from jaxbasis.engine.units import in_own_units
 from jaxbasis.likelihood.status import is_usable
 from jaxbasis.smoothing.solve import strength
 from jaxbasis.solvers import triangular
+from jaxbasis.solvers.separation import runs_off
 
 
 def unit_covariance(frame: Frame, _data: Data, whole: bool, full_rank: bool) -> Array:
     """If σ were 1: the `whole` covariance of the textbook coefficients, or their standard errors."""
     frame = factored(frame)
     half = jnp.moveaxis(triangular.inverse(jnp.moveaxis(frame.factor, 0, -1)), -1, 0)
+    recession = None if full_rank else frame.recession
+    half = half if recession is None else jnp.concatenate([half, recession[:, :, None]], 2)
     if full_rank:
-        half = per_dataset(jax.vmap(Model.to_textbook, (None, 1), 1), frame.model, half)
+        half = per_dataset(jax.vmap(Model.to_textbook, (None, 1, None), 1), frame.model, half, frame.means)
     else:
         half = convert(frame, half)[0]
-    return einsum("bik,bjk->bij", half, half) if whole else root((half**2).sum(2))
+    half, along = (half, None) if recession is None else (half[:, :, :-1], half[:, :, -1])
+    errors = root((half**2).sum(2))
+    found = einsum("bik,bjk->bij", half, half) if whole else errors
+    if along is None:
+        return found
+    lost = runs_off(along, errors)
+    return jnp.where(
+        lost[:, :, None] & lost[:, None] if whole else lost, jnp.where(found < 0, -jnp.inf, jnp.inf), found
+    )
 
 
 def reference_df(frame: Frame, _data: Data) -> Float[Array, " batch"]:

@@ -14,7 +14,7 @@ from jaxbasis.likelihood.criteria import CRITERIA, SQUARES, Statistics, rounding
 from jaxbasis.likelihood.status import Status, is_usable
 
 _BLANKS = (
-    dict.fromkeys(["edf", "rss", "r_squared", "error_scale", "deviance", "theta"], np.nan)
+    dict.fromkeys(["edf", "rss", "r_squared", "error_scale", "deviance", "theta", "pearson"], np.nan)
     | {"loglik": -np.inf}
     | dict.fromkeys(CRITERIA, np.inf)
 )
@@ -23,8 +23,8 @@ _BLANKS = (
 class Verdict(NamedTuple):
     scores: Float[Any, "batch candidates"]
     best: Int[Any, " batch"]
-    family: Int[Any, " batch"]
-    """The winner's group. Saved files know it by this name."""
+    group: Int[Any, " batch"]
+    """The winner's."""
     statistics: Statistics
 
 

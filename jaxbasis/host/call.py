@@ -114,6 +114,8 @@ class Call:
         """
         check_memory(f"The columns for {self.n:,} points", self.length * cost * self.dtype.itemsize)
         release_if_crowded()
+        if not self.count:
+            return self._map_none(kernel, parameters, data, cost)
         if len(data.x) > FEW:
             stack = functools.partial(jnp.stack, axis=1) if self.traced else sources.Block
             data = data._replace(x=Stacked.of(data.x, stack))
@@ -123,6 +125,15 @@ class Call:
         else:
             found = map_chunks(kernel, given, data, self.dtype, self.length, cost, only, self.may_evaluate, may_compile)
         return found if given is parameters else unstacked(found)
+
+    def _map_none(self, kernel: Kernel, parameters: Any, data: Data, cost: int) -> Any:
+        """For no datasets, only the shapes of the results matter. Two datasets of zeros give those."""
+
+        def two(leaf: Any) -> Any:
+            return leaf if leaf.shape[0] else np.zeros((2, *leaf.shape[1:]), leaf.dtype)
+
+        found = dataclasses.replace(self, batch=(2,)).map(kernel, *jax.tree.map(two, (parameters, data)), cost=cost)
+        return jax.tree.map(lambda leaf: leaf[:0], found)
 
     def redo(self, found: Any, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
         """On the host, replace the unsettled datasets of a kernel's (result, settled) by those of another kernel.

@@ -1,34 +1,65 @@
 """Axes go by position. Where xarray's or pandas' labels show that a position is wrong, that is an error."""
 
-import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 _REMEDY = "Transpose it so that observations go last, or for a cube call jaxbasis.xarray.fit(basis, cube, dim=...)."
 
 
-def has_labels(value: Any) -> bool:
-    return hasattr(value, "dims") or (hasattr(value, "axes") and len(value.axes) > 1)
+def _axes(value: Any) -> list[Any]:
+    """Each axis's index, or None where it has none."""
+    if hasattr(value, "dims"):
+        return [value.indexes.get(dim) for dim in value.dims]
+    return list(getattr(value, "axes", ()))
 
 
 def check_labels(variables: Mapping[str, Any], responses: Mapping[str, Any]) -> None:
+    labelled = {
+        name: value
+        for name, value in {**variables, **responses}.items()
+        if hasattr(value, "dims") or hasattr(value, "axes")
+    }
+    if not labelled:
+        return
     named = [(name, value.dims) for name, value in {**variables, **responses}.items() if hasattr(value, "dims")]
     for name, dims in named:
         widest, most = max(named, key=lambda pair: len(pair[1]))
         if dims != most[len(most) - len(dims) :]:
             raise ValueError(f"{name} has the dimensions {dims} and {widest} has {most}, so they differ. {_REMEDY}")
-    indexes = [(name, value.indexes) for name, value in {**variables, **responses}.items() if hasattr(value, "dims")]
-    for (name, own), (other, theirs) in itertools.combinations(indexes, 2):
-        for dim in own:
-            if dim in theirs and len(own[dim]) == len(theirs[dim]) and not own[dim].equals(theirs[dim]):
-                raise ValueError(f"{name} and {other} have different coordinates along {dim!r}. Use xarray.align.")
-    if any(hasattr(variable, "dims") for variable in variables.values()):
-        return
-    for name, value in responses.items():
-        if has_labels(value) and value.ndim > 1:
-            _check_square(name, value, list(variables.values()))
+    if not any(hasattr(variable, "dims") for variable in variables.values()):
+        for name, value in responses.items():
+            if name in labelled and value.ndim > 1:
+                _check_square(name, value, list(variables.values()))
+    # Each is held to the first of every kind and shape, so the work is in proportion to their number.
+    firsts: dict[Any, str] = {}
+    for name, value in labelled.items():
+        for other in firsts.values():
+            check_indexes(other, labelled[other], name, value)
+        firsts.setdefault((type(value), value.shape, *(each is None for each in _axes(value))), name)
+
+
+def check_indexes(name: str, value: Any, other: str, theirs: Any) -> None:
+    """Two arrays of one kind must have equal labels. Between kinds, labels may only be the same in another order."""
+    cubes = hasattr(value, "dims"), hasattr(theirs, "dims")
+    alike = all(cubes) or (not any(cubes) and np.ndim(value) == np.ndim(theirs))
+    for place, (a, b) in enumerate(zip(_axes(value)[::-1], _axes(theirs)[::-1], strict=False)):
+        if a is None or b is None or len(a) != len(b) or a.equals(b):
+            continue
+        if all(cubes):
+            raise ValueError(
+                f"{name} and {other} have different coordinates along {value.dims[-1 - place]!r}. Use xarray.align."
+            )
+        if alike or set(a) == set(b):
+            refuse_index(name, other)
+
+
+def refuse_index(name: str, other: str) -> NoReturn:
+    raise ValueError(
+        f"{name} and {other} have different indexes, so their rows may not be the same. Align them with reindex, "
+        f"or to pair them by position pass {other}.to_numpy()."
+    )
 
 
 def _check_square(name: str, value: Any, variables: list[Any]) -> None:

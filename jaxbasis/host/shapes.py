@@ -31,8 +31,8 @@ def observations(arrays: Sequence[tuple[str, Any]], *, fitting: bool) -> int:
     return n
 
 
-def common_batch(shapes: Sequence[tuple[str, Shape]]) -> Shape:
-    """The shape to which the named batch shapes broadcast."""
+def common_batch(shapes: Sequence[tuple[str, Shape]], empty: bool = False) -> Shape:
+    """The shape to which the named batch shapes broadcast. A result may be `empty`, but data to fit may not."""
     shapes = [(name, shape) for name, shape in shapes if shape]
     if not shapes:
         return ()
@@ -41,7 +41,7 @@ def common_batch(shapes: Sequence[tuple[str, Shape]]) -> Shape:
         batch = np.broadcast_shapes(*(shape for _, shape in shapes))
     except ValueError:
         raise ValueError(f"The dataset axes do not broadcast: {listed}. They must be equal or 1.") from None
-    if 0 in batch:
+    if 0 in batch and not empty:
         raise ValueError(f"There are no datasets: the dataset axes are {listed}.")
     return batch
 

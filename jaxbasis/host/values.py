@@ -12,6 +12,8 @@ import numpy as np
 Column = str | int | None
 """What a term reads: a named column, a position on the last axis, or all of `x`."""
 
+FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
+
 _DATES = (datetime.date, np.datetime64)
 _SPANS = (datetime.timedelta, np.timedelta64)
 
@@ -70,12 +72,30 @@ def as_numbers(name: str, value: Any) -> Any:
     return array
 
 
+def as_response(value: Any) -> Any:
+    """As `as_numbers`, but words for two outcomes, such as "yes" and "no", are 1 and 0."""
+    array = as_array("y", value)
+    return as_numbers("y", array if (flags := as_flags(array)) is None else flags)
+
+
+def as_flags(array: Any) -> np.ndarray | None:
+    """None unless the array holds words, and each is one of the `FLAGS`."""
+    if array.dtype.kind not in "OUT":
+        return None
+    words = [
+        None if is_missing(each) else each.strip().casefold() if isinstance(each, str) else "" for each in array.flat
+    ]
+    if not any(words) or not all(word is None or word in FLAGS for word in words):
+        return None
+    return np.array([FLAGS.get(word or "", np.nan) for word in words]).reshape(array.shape)
+
+
 def is_zoned(value: Any) -> bool | None:
     """Whether dates have a time zone. None if `value` holds no dates."""
-    if isinstance(value, jax.Array):
-        return None
     # As pandas and xarray, Polars, and Arrow declare it.
     kinds = getattr(value, "dtype", None), getattr(value, "type", None)
+    if getattr(kinds[0], "kind", "O") in "fiubV":
+        return None
     if any(getattr(kind, "tz", None) or getattr(kind, "time_zone", None) for kind in kinds):
         return True
     if (array := as_array("x", value)).dtype != object:

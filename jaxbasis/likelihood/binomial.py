@@ -1,6 +1,6 @@
 """Shares of successes, with the numbers of trials as weights, and the logit as the link."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +11,8 @@ from jaxbasis.likelihood.special import factorial_gap, log, log1p
 
 
 class Binomial(Family):
+    quasi: ClassVar[str | None] = "quasibinomial"
+
     def mean(self, eta: Any) -> Any:
         xp = namespace(eta)
         odds = _lesser_odds(eta)
@@ -25,8 +27,14 @@ class Binomial(Family):
     def guess(self, y: Array, weights: Array) -> Array:
         return jnp.clip((weights * y + 0.5) / (weights + 1), 1e-6, 1 - 1e-6)
 
-    def is_extreme(self, mean: Array) -> Array:
-        return (mean <= 0) | (mean >= 1)
+    def side(self, mean: Array) -> Array:
+        return (mean >= 1).astype(mean.dtype) - (mean <= 0).astype(mean.dtype)
+
+    def variance_slope(self, mean: Array) -> Array:
+        return 1 - 2 * mean
+
+    def events(self, y: Array, weights: Array) -> Array:
+        return weights
 
     def half_deviance(self, y: Array, eta: Array, shape: Array) -> Array:
         entropy = sum(each * log(jnp.where(each > 0, each, 1)) for each in (y, 1 - y))

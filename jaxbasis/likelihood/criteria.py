@@ -20,7 +20,7 @@ _WIDEST_TIE = 1
 
 
 class Statistics(NamedTuple):
-    """One number each per dataset. The last three are None for a family that has no such thing of its own."""
+    """One number each per dataset. The last four are None for a family that has no such thing of its own."""
 
     n: Array
     rank: Array
@@ -38,6 +38,8 @@ class Statistics(NamedTuple):
     deviance: Array | None = None
     sigma: Array | None = None
     theta: Array | None = None
+    pearson: Array | None = None
+    """Pearson's estimate of the dispersion, where the family takes that to be 1."""
 
 
 def rounding_share(size: Any, loglik: Any, n: Any) -> Any:
@@ -49,7 +51,8 @@ def rounding_share(size: Any, loglik: Any, n: Any) -> Any:
     xp = namespace(size, loglik)
     n = xp.maximum(n, 1).astype(size.dtype)
     with np.errstate(all="ignore"):
-        return xp.fmin(256 * sys.float_info.epsilon * size * xp.exp(loglik / n) / xp.sqrt(n), _WIDEST_TIE / n)
+        share = xp.fmin(256 * sys.float_info.epsilon * size * xp.exp(loglik / n) / xp.sqrt(n), _WIDEST_TIE / n)
+    return xp.where(xp.isnan(loglik), 0, share)
 
 
 def worst_tie(criterion: str, score: Any, n: Any, share: Any = 0) -> Any:
@@ -67,21 +70,27 @@ def error_scale(dispersion: Array, status: Array) -> Array:
     return jnp.where(has_answer(status) & (status != int(Status.SATURATED)), root(dispersion), jnp.nan)
 
 
+def small_sample(aic: Array, k: Array, n: Array) -> Array:
+    """AICc."""
+    spare = n - k - 1
+    return jnp.where(spare > 0, aic + 2 * k * (k + 1) / jnp.where(spare > 0, spare, 1), jnp.inf)
+
+
 def statistics_of(
     n: Array,
     rank: Array,
     edf: Array,
     status: Array,
     loglik: Array,
-    others: int,
+    others: Array | int,
     deviance: Array,
     null: Array,
     floor: Array,
 ) -> Statistics:
-    """`others` counts the parameters beside the curve's. A deviance below `floor` is rounding."""
+    """`others` counts what was estimated beside the curve: a scale, and λ. A deviance below `floor` is rounding."""
     usable, answered = is_usable(status), has_answer(status)
     count, k = jnp.maximum(n, 1).astype(deviance.dtype), edf + others
-    spare, free = count - k - 1, count - edf
+    free = count - edf
     aic, varies = 2 * (k - loglik), answered & (null > floor)
     return Statistics(
         n=n,
@@ -93,9 +102,11 @@ def statistics_of(
         r_squared=jnp.where(varies, 1 - deviance / jnp.where(varies, null, 1), jnp.nan),
         loglik=jnp.where(usable, loglik, -jnp.inf),
         aic=jnp.where(usable, aic, jnp.inf),
-        aicc=jnp.where(usable & (spare > 0), aic + 2 * k * (k + 1) / jnp.where(spare > 0, spare, 1), jnp.inf),
+        aicc=jnp.where(usable, small_sample(aic, k, count), jnp.inf),
         bic=jnp.where(usable, jnp.log(count) * k - 2 * loglik, jnp.inf),
         gcv=jnp.where(
-            usable, jnp.where(deviance > floor, deviance, floor) * (count / jnp.where(free > 0, free, 1) ** 2), jnp.inf
+            usable & (free > 0),
+            jnp.where(deviance > floor, deviance, floor) * (count / jnp.where(free > 0, free, 1) ** 2),
+            jnp.inf,
         ),
     )

@@ -20,6 +20,9 @@ class Family(ABC):
     """Whether the deviance depends on the shape."""
     has_dispersion: ClassVar[bool] = False
     """Whether the shape is the precision."""
+    has_likelihood: ClassVar[bool] = True
+    quasi: ClassVar[str | None] = None
+    """The name of the family that has this one's variance, times a dispersion."""
 
     def mean(self, eta: Any) -> Any:
         return namespace(eta).exp(eta)
@@ -34,9 +37,17 @@ class Family(ABC):
         """A mean near y whose link is finite."""
         return y + 0.5
 
-    def is_extreme(self, mean: Array) -> Array:
-        """Whether no finite η has this mean."""
-        return mean <= 0
+    def side(self, mean: Array) -> Array | None:
+        """−1 or 1 where only η = −inf or inf has this mean, and otherwise 0. None if y is never such a mean."""
+        return -(mean <= 0).astype(mean.dtype)
+
+    def variance_slope(self, mean: Array) -> Array | float:
+        """Of the log of the variance, in η. Only a family with a dispersion needs it."""
+        return 1
+
+    def events(self, y: Array, weights: Array) -> Array:
+        """How many things were counted to make each row."""
+        return weights * y
 
     def first_shape(self, y: Array, weights: Array, mean: Array) -> Array:
         """A rough shape for each dataset."""

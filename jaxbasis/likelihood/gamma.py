@@ -19,6 +19,12 @@ class Gamma(Family):
     def guess(self, y: Array, weights: Array) -> Array:
         return y
 
+    def side(self, mean: Array) -> None:
+        return None
+
+    def variance_slope(self, mean: Array) -> float:
+        return 2
+
     def first_shape(self, y: Array, weights: Array, mean: Array) -> Array:
         return divide(
             (weights > 0).sum(1).astype(y.dtype), (weights * ((y - mean) / (y + mean) * 2) ** 2).sum(1) + 1e-20

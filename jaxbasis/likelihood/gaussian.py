@@ -28,11 +28,18 @@ def rounding_squares(total: Array) -> Array:
 
 
 def statistics(
-    squares: Squares, floor: Array, n: Array, log_weights: Array, rank: Array, edf: Array, status: Array
+    squares: Squares,
+    floor: Array,
+    n: Array,
+    log_weights: Array,
+    rank: Array,
+    edf: Array,
+    status: Array,
+    added: Array | int = 0,
 ) -> Statistics:
-    """With σ² = rss / n, the maximum of Σ log N(yᵢ; ŷᵢ, σ² / wᵢ). σ² counts as a parameter."""
+    """With σ² = rss / n, the maximum of Σ log N(yᵢ; ŷᵢ, σ² / wᵢ). Criteria count σ², and what is `added`."""
     count = jnp.maximum(n, 1).astype(squares.rss.dtype)
     rss = jnp.where(is_usable(status), jnp.where(squares.rss > floor, squares.rss, floor), 1)
     loglik = (log_weights - count * (jnp.log(rss) - jnp.log(count) + (1 + math.log(2 * math.pi)))) / 2
-    found = statistics_of(n, rank, edf, status, loglik, 1, squares.rss, squares.null, floor)
+    found = statistics_of(n, rank, edf, status, loglik, 1 + added, squares.rss, squares.null, floor)
     return found._replace(error_scale=error_scale(divide(squares.rss, count - edf), status))

@@ -1,5 +1,7 @@
 """Counts whose variance is their mean."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -8,6 +10,8 @@ from jaxbasis.likelihood.special import excess, factorial_gap, log
 
 
 class Poisson(Family):
+    quasi: ClassVar[str | None] = "quasipoisson"
+
     def half_deviance(self, y: Array, eta: Array, shape: Array) -> Array:
         mean, count = jnp.exp(eta), jnp.where(y > 0, y, 1)
         return jnp.where(y > 0, count * excess(eta - log(count), mean / count), mean)

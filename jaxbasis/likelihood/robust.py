@@ -24,13 +24,16 @@ def bisquare(z: Any) -> Any:
     return (1 - (namespace(z).minimum(abs(z), 4.685) / 4.685) ** 2) ** 2
 
 
-def mad_scale(residuals: Float[Array, "batch n"], used: Bool[Array, "batch n"]) -> Float[Array, " batch"]:
-    """The median size of the residuals, as an estimate of σ."""
+def mad_scale(
+    residuals: Float[Array, "batch n"], used: Bool[Array, "batch n"], counts: Array | None = None
+) -> Float[Array, " batch"]:
+    """The median size of the residuals, as an estimate of σ. Each row may stand for `counts` observations."""
     sizes = jnp.where(used, abs(residuals), jnp.inf)
-    fixed, n = lax.stop_gradient(sizes), used.sum(1).astype(sizes.dtype)
+    fixed, each = lax.stop_gradient(sizes), 1 if counts is None else lax.stop_gradient(counts)
+    n = (each * used.astype(sizes.dtype)).sum(1)
 
     def count_to(cut: Array) -> Array:
-        return (fixed <= cut[:, None]).astype(cut.dtype).sum(1)
+        return (each * (fixed <= cut[:, None]).astype(cut.dtype)).sum(1)
 
     def bisect(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         low, high, found = state
@@ -42,7 +45,8 @@ def mad_scale(residuals: Float[Array, "batch n"], used: Bool[Array, "batch n"]) 
 
     # Bisection parts the lower half from the upper in about log n passes, which is far quicker than XLA's sort. No
     # median is more than twice the mean.
-    half, most = jnp.ceil(n / 2), 2.001 * divide(jnp.where(used, fixed, 0).sum(1), n)
+    half = jnp.ceil(n / 2) if counts is None else n / 2
+    most = 2.001 * divide((each * jnp.where(used, fixed, 0)).sum(1), n)
     zero = jnp.zeros_like(n)
     start = zero, jnp.where(count_to(zero) < half, most, 0), ~(most < jnp.inf)
     cut = loops.while_loop(lambda state: ~state[2].all(), bisect, start)[1]

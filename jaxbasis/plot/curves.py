@@ -11,7 +11,9 @@ from matplotlib.axes import Axes
 
 from jaxbasis.api.checks import check_basis
 from jaxbasis.bases.basis import Basis
-from jaxbasis.host.values import as_numbers, is_sparse
+from jaxbasis.host.labels import check_labels
+from jaxbasis.host.values import as_numbers, as_response, is_sparse, pick
+from jaxbasis.likelihood.binomial import Binomial
 from jaxbasis.likelihood.families import LINKED, ROBUST
 from jaxbasis.likelihood.status import Status
 from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels, response_label
@@ -38,7 +40,8 @@ def fit(
     basis, winner = _winner(one_dataset("result", result, Fit, Selection))
     variable = _only_variable(basis, x)
     one_dataset_of([variable])
-    values = None if y is None else np.asarray(as_numbers("y", y), float)
+    check_labels({variable.label: pick(x, variable.col)}, {"y": y, "weights": weights, "offset": offset})
+    values = None if y is None else np.asarray(as_response(y), float)
     if values is not None and values.shape != variable.values.shape:
         raise ValueError(f"y has shape {values.shape}, but x has {variable.values.shape}. Pass one dataset's.")
     own = _own_rows({"weights": weights, "offset": offset}, variable.values.shape, ())
@@ -73,13 +76,14 @@ def batch(
     named = list(zip(indices, [", ".join(map(str, i)) for i in indices] if titles is None else titles, strict=False))
     if not named:
         raise ValueError(f"Nothing to draw: there are {math.prod(result.shape)} datasets, or no titles, or no axes.")
-    numbers = y if y is None or is_sparse(y) else as_numbers("y", y)
+    numbers = y if y is None or is_sparse(y) else as_response(y)
     drawn, read = [], {}
     for place, (index, _) in enumerate(named):
         one = jax.device_get(result[index])
         basis, winner = _winner(one)
         if (key := tuple(term.cols for term in basis.terms)) not in read:
             read[key] = _only_variable(basis, x)
+            check_labels({read[key].label: pick(x, read[key].col)}, {"y": y, "weights": weights, "offset": offset})
         shape = (*result.shape, *read[key].values.shape[-1:])
         variable = read[key]._replace(values=_row("x", read[key].values, shape, index))
         if numbers is None:
@@ -154,7 +158,7 @@ def _points(
     if isinstance(winner, Fit) and family in ROBUST:
         outliers = winner.robust_weights({variable.col: variable.as_fitted()}, y, **own) < 0.5
     if (offset := own.get("offset")) is not None:
-        if family == "binomial":
+        if isinstance(LINKED.get(family), Binomial):
             y = y / (y + (1 - y) * np.exp(offset))
         else:
             y = y * np.exp(-offset) if family in LINKED else y - offset

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
 from jaxbasis.host.values import Column
+from jaxbasis.likelihood.binomial import Binomial
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels
 from jaxbasis.plot.variables import SIDE, Variable, draw_knots, one_dataset_of, read_variables
@@ -56,7 +57,8 @@ def terms(fit: Fit, x: Any, *, axes: Any = None) -> np.ndarray:
 
 
 def _effect_label(fit: Fit) -> str:
-    return f"effect on log {'odds' if fit.family == 'binomial' else 'mean'}" if fit.family in LINKED else "effect"
+    family = LINKED.get(fit.family)
+    return "effect" if family is None else f"effect on log {'odds' if isinstance(family, Binomial) else 'mean'}"
 
 
 def _groups(factors: tuple[Variable, ...]) -> Iterator[tuple[dict[Column, Any], Any]]:

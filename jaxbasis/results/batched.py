@@ -29,6 +29,11 @@ class Batched(Module):
     @abstractmethod
     def _statistics(self) -> Statistics: ...
 
+    @property
+    @abstractmethod
+    def family(self) -> str:
+        """The family of the noise."""
+
     def _each(self, array: Any) -> Any:
         """An array as users see it: with the whole batch shape, and on the host a scalar if it has no axes."""
         shape = self.shape + array.shape[len(self.shape) :]
@@ -99,14 +104,14 @@ class Batched(Module):
 
     @property
     def aic(self) -> Float[Any, "*batch"]:
-        """−2 loglik + 2k, where k is edf, and 1 more for any σ², θ or dispersion, as in R."""
+        """−2 loglik + 2k, where k is `corrected_edf`, and 1 more for any σ², θ or dispersion, as in R."""
         return self._each(self._statistics.aic)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` file, which `load` reads. Whatever was at `path` stays until all of it is written."""
         from jaxbasis.saving import save
 
-        save(self, path)
+        save((self,), path)
 
     def _outcome(self) -> str:
         """How the fits turned out, in a few words however many there are."""
@@ -120,4 +125,4 @@ class Batched(Module):
 
 def count_statuses(status: Any) -> str:
     counts = np.bincount(np.ravel(status))
-    return ", ".join(f"{count:,} {Status(code).name}" for code, count in enumerate(counts) if count)
+    return ", ".join(f"{count:,} {Status(code).name}" for code, count in enumerate(counts) if count) or "none"

@@ -13,7 +13,7 @@ class Comparison(Module):
     """The test of a smaller model against a larger one that holds it. NaN where either fit is not usable."""
 
     statistic: Float[Any, "*batch"]
-    """F for Gaussian noise, and otherwise χ²."""
+    """χ² for "poisson" and "binomial", and otherwise F."""
     df: Float[Any, "*batch"]
     """The degrees of freedom that the larger model adds."""
     residual_df: Float[Any, "*batch"]

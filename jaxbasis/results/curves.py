@@ -12,7 +12,7 @@ from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.engine.estimate import Estimate
 from jaxbasis.host.values import Column
 from jaxbasis.likelihood.criteria import Statistics
-from jaxbasis.likelihood.families import LINKED
+from jaxbasis.likelihood.families import LINKED, ROBUST, estimates_scale
 from jaxbasis.likelihood.tails import t_critical
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.prediction import Request, curve_at, read_request, times_each, unit_errors_at
@@ -46,7 +46,7 @@ class Curves(Batched):
 
     @property
     def dispersion(self) -> Float[Any, "*batch"]:
-        """What scales the covariance: σ² for Gaussian noise, Pearson's estimate for gamma, 1 for counts and shares."""
+        """What scales the covariance: σ² for Gaussian noise, an estimate for gamma and the quasi families, or 1."""
         return self._error_scale**2
 
     @property
@@ -55,9 +55,16 @@ class Curves(Batched):
 
     @property
     def _error_df(self) -> Any:
-        """Of Student's t, which is the normal where no dispersion is estimated, and for M-estimates."""
+        """Of Student's t, which is the normal where no scale is estimated."""
         xp, df = namespace(self), self.residual_df
-        return xp.where(df > 0, df, 1) if self.family in ("gaussian", "gamma") else xp.full_like(df, np.inf)
+        return xp.where(df > 0, df, 1) if estimates_scale(self.family) else xp.full_like(df, np.inf)
+
+    @property
+    def _inflation(self) -> Any:
+        """What intervals and tests multiply errors by. Like rss / n, θ and the MAD make too little of the noise."""
+        if (self.theta is None and self.family not in ROBUST) or self._estimate.frame.smoothing is not None:
+            return 1
+        return (namespace(self).maximum(self.n, 1).astype(self.edf.dtype) / self._error_df) ** 0.5
 
     def predict(
         self,
@@ -127,7 +134,7 @@ class Curves(Batched):
         if kind == "prediction":
             xp = namespace(errors)
             errors = xp.where(xp.isnan(errors), np.nan, xp.hypot(xp.nan_to_num(errors), 1))
-        reach = times_each(t_critical(level, self._error_df), self._error_scale, 0)
+        reach = times_each(t_critical(level, self._error_df) * self._inflation, self._error_scale, 0)
         middle, half = self._curve(x, request), times_each(reach, errors, points)
         if asked.response == request.response:
             return middle - half, middle + half

@@ -8,15 +8,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.basis import Basis, textbook_matrix
-from jaxbasis.bases.inputs import evaluate, prepare
+from jaxbasis.bases.inputs import evaluate, prepare, read_response
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import eps, namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.engine import uncertainty
 from jaxbasis.engine.estimate import Estimate, Frame, Reported
 from jaxbasis.host import shapes
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.values import as_numbers, is_sparse
+from jaxbasis.host.labels import check_labels
+from jaxbasis.host.values import is_sparse, pick
 from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.likelihood.status import has_answer
 from jaxbasis.results.curves import Curves
@@ -93,6 +94,16 @@ class Fit(Curves):
         return where_each(has_answer(self.status), kept - lost, np.nan, 1)
 
     @property
+    def corrected_edf(self) -> Float[Any, "*batch"]:
+        """What the criteria count: `edf`, and where REML chose λ, a little more for that choice, as in mgcv."""
+        return self._each(self.edf + self._frame.added_df)
+
+    @property
+    def pearson_dispersion(self) -> Float[Any, "*batch"] | None:
+        """For "poisson" and "binomial": Pearson's χ² over `residual_df`. Well above 1, the data are overdispersed."""
+        return None if self._statistics.pearson is None else self._each(self._statistics.pearson)
+
+    @property
     def dropped(self) -> Bool[Any, "*batch p"]:
         """Which columns were left out, as collinear with earlier ones or as padding. Their coefficients are 0."""
         return self._each(self._reported.dropped)
@@ -151,12 +162,20 @@ class Fit(Curves):
 
     def design_matrix(self, x: Any) -> Float[Any, "*batch n p"]:
         """B at `x`, with its constant, so that `design_matrix(x) @ coef` is the prediction on the link scale."""
-        basis = shapes.without_shared_axes(self._model.basis, len(self.shape))
-        return evaluate(Kernel(_design_matrix, (self._model.intercept,)), basis, x)
+        means, axes = self._frame.means, len(self.shape)
+        # Datasets that were fitted on the same rows have the same columns.
+        if isinstance(means, np.ndarray) and means.size and np.ptp(means, tuple(range(axes))).max() < 100 * eps(means):
+            means = means[(slice(1),) * axes]
+        basis, means = shapes.without_shared_axes((self._model.basis, means), axes)
+        return evaluate(Kernel(_design_matrix, (self._model.intercept,)), basis, x, means)
 
     def residuals(self, x: Any, y: Any, *, offset: Any = None) -> Float[Any, "*batch n"]:
         """y less its fitted mean, unweighted."""
+        self._check_labels(x, y=y, offset=offset)
         return _beside(operator.sub, "y", y, self.predict(x, offset=offset))
+
+    def _check_labels(self, x: Any, **given: Any) -> None:
+        check_labels({term.describe(col): pick(x, col) for term in self._model.basis.terms for col in term.cols}, given)
 
     def robust_weights(self, x: Any, y: Any, *, weights: Any = None, offset: Any = None) -> Float[Any, "*batch n"]:
         """For "huber" or "bisquare": the share of its weight that each row kept, from 1 down to 0 for an outlier.
@@ -165,6 +184,7 @@ class Fit(Curves):
         """
         if self.family not in ROBUST:
             raise ValueError(f"family={self.family!r} gives every row its full weight. Use one of {tuple(ROBUST)}.")
+        self._check_labels(x, y=y, weights=weights, offset=offset)
         residuals = self.residuals(x, y, offset=offset)
         if weights is not None:
             residuals = _beside(lambda weights, residuals: weights**0.5 * residuals, "weights", weights, residuals)
@@ -205,11 +225,11 @@ class Fit(Curves):
 
 
 def _beside(operation: Any, name: str, given: Any, fitted: Any) -> Any:
-    given = given.toarray() if is_sparse(given) else as_numbers(name, given)
+    given = given.toarray() if is_sparse(given) else read_response(name, given)
     shapes.observations([("the prediction", fitted), (name, given)], fitting=False)
-    shapes.common_batch([("the prediction", fitted.shape[:-1]), (name, given.shape[:-1])])
+    shapes.common_batch([("the prediction", fitted.shape[:-1]), (name, given.shape[:-1])], empty=True)
     return operation(given, fitted)
 
 
-def _design_matrix(basis: Basis, data: Data, intercept: bool) -> Any:
-    return textbook_matrix(Model(basis, intercept), data)
+def _design_matrix(parameters: tuple[Basis, Any], data: Data, intercept: bool) -> Any:
+    return textbook_matrix(Model(parameters[0], intercept), data, parameters[1])

@@ -85,7 +85,7 @@ class Selection(Batched):
     def akaike_weights(self) -> Float[Any, "*batch candidates"]:
         """exp(−score / 2), scaled to sum to 1. A GCV or LOOCV score counts as n log(score), as on AIC's scale."""
         xp, rooted = namespace(self), self._winners[0].scores is not None
-        # The roots of squares stay in range. The earliest files do not hold them.
+        # The roots of squares stay in range. Not every file of format 1 holds them.
         scores = all_scores(self._winners, [each.positions for each in self._members]) if rooted else self.scores
         usable = xp.isfinite(scores)
         scores = xp.where(usable, scores, 1)
@@ -103,7 +103,7 @@ class Selection(Batched):
         moved = read_request([each.frames.model for each in self._winners], derivative, scale, offset, wrt)
         result = None
         for group, winners in enumerate(self._winners):
-            won = (self._verdict.family == group) & (self.best >= 0)
+            won = (self._verdict.group == group) & (self.best >= 0)
             status = namespace(won).where(won, self.status, int(Status.OK))
             frame = self._frame(winners)
             values = curve_at(frame, where_each(won, winners.coef, np.nan, 1), status, x, moved)
@@ -146,7 +146,7 @@ class Selection(Batched):
             raise ValueError("Under jit or vmap the winner's size is unknown. Use predict, or stack the knot sets.")
         if self.best < 0:
             raise ValueError(f"No candidate is usable for this dataset: it is {Status(int(self.status)).name}.")
-        return int(self._verdict.family)
+        return int(self._verdict.group)
 
     def __repr__(self) -> str:
         best = "" if self.shape or is_traced(self.best) else f"best={self.best}, "
@@ -161,4 +161,6 @@ def _without_padding(estimate: Estimate, capacities: Sequence[int]) -> Estimate:
     row, diagonal = np.indices((model.size, model.bandwidth))
     inside = row + diagonal < model.size
     factor = frame.factor[real[row], real[np.where(inside, row + diagonal, row)] - real[row]] * inside
-    return Estimate(frame._replace(model=model, factor=factor), estimate.coef[real], estimate.statistics)
+    means, recession = (None if each is None else each[real] for each in (frame.means, frame.recession))
+    frame = frame._replace(model=model, factor=factor, means=means, recession=recession)
+    return Estimate(frame, estimate.coef[real], estimate.statistics)

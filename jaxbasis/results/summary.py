@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbasis.likelihood.families import LINKED, ROBUST, misfit_names
+from jaxbasis.bases.penalised_products import Varying
+from jaxbasis.likelihood.families import LINKED, ROBUST, has_likelihood, misfit_names, spread_names
 from jaxbasis.likelihood.status import Status, has_answer, is_usable
 from jaxbasis.likelihood.tails import t_tail
-from jaxbasis.results.batched import count_statuses
+from jaxbasis.results.batched import Batched, count_statuses
 
 if TYPE_CHECKING:
     from jaxbasis.results.fit import Fit
@@ -32,9 +33,14 @@ def _of_one(fit: "Fit") -> list[str]:
     if not has_answer(fit.status):
         return [heading]
     names, members, parts = np.array(fit.names), fit._model.membership(textbook=True), fit._model.basis.summands
-    # As in mgcv, the coefficients of a penalised term are not tested one by one.
-    shown = ~fit.dropped & ~members[[part.is_penalised for part in parts]].any(0)
-    ratio = np.divide(fit.coef, errors := fit.coef_se, out=np.full(len(names), np.nan), where=errors > 0)
+    shown, first_level = ~fit.dropped, np.flatnonzero(fit._model.textbook_constant)[:1]
+    for part, own in zip(parts, members, strict=True):
+        # As in mgcv, a smooth's coefficients are not tested one by one. The levels beside it in a product are.
+        smooth = part.blocks.any(0) if isinstance(part, Varying) else np.full(part.size, part.is_penalised)
+        shown[np.setdiff1d(np.flatnonzero(own), first_level)[smooth]] = False
+    ratio = (
+        np.divide(fit.coef, errors := fit.coef_se, out=np.full(len(names), np.nan), where=errors > 0) / fit._inflation
+    )
     columns = [names, fit.coef, errors, ratio, t_tail(ratio, fit._error_df)]
     letter = "z" if np.isinf(fit._error_df) else "t"
     coefficients = _table(
@@ -58,7 +64,10 @@ def _quality(fit: "Fit") -> str:
     criteria = f"AIC: {fit.aic:.2f}, AICc: {fit.aicc:.2f}, BIC: {fit.bic:.2f}, GCV: {fit.gcv:.5g}"
     if fit.family in LINKED:
         spread = f"Dispersion: {fit.dispersion:.4g}" if fit.theta is None else f"Theta: {fit.theta:.4g}"
-        return f"Deviance: {fit.deviance:.5g} {on}, {fit.r_squared:.1%} explained\n{spread}\n{criteria}"
+        if (pearson := fit.pearson_dispersion) is not None and not np.isnan(pearson):
+            spread = f"Pearson's dispersion: {pearson:.4g}, where the family takes it to be 1"
+        lines = [f"Deviance: {fit.deviance:.5g} {on}, {fit.r_squared:.1%} explained", spread, *overdispersion([fit])]
+        return "\n".join([*lines, criteria if has_likelihood(fit.family) else f"GCV: {fit.gcv:.5g}"])
     adjusted = 1 - (1 - fit.r_squared) * (fit.n - fit._model.intercept) / max(fit.residual_df, 1e-9)
     explained = f"R-squared: {fit.r_squared:.4g}, adjusted: {adjusted if is_usable(fit.status) else np.nan:.4g}"
     return f"Residual standard error: {fit.sigma:.4g} {on}\n{explained}\n{criteria}"
@@ -66,8 +75,12 @@ def _quality(fit: "Fit") -> str:
 
 def _of_batch(fit: "Fit") -> list[str]:
     heading = f"{_title(fit)}\n{fit.status.size:,} fits of shape {fit.shape}: {count_statuses(fit.status)}"
-    scale = ["sigma"] if fit.family not in LINKED else misfit_names(fit.family)
-    usable, names = is_usable(fit.status), ["n", "edf", *scale] + ["r_squared", "aic"] * (fit.family not in ROBUST)
+    names = ["n", "edf", *misfit_names(fit.family) * (fit.family in LINKED), *spread_names(fit.family)]
+    names += ["pearson_dispersion"] * (fit.pearson_dispersion is not None)
+    usable, names = (
+        is_usable(fit.status),
+        names + ["r_squared"] * (fit.family not in ROBUST) + ["aic"] * has_likelihood(fit.family),
+    )
     if not usable.any():
         return [heading]
     values = [each[~np.isnan(each)] for name in names for each in [getattr(fit, name)[usable]]]
@@ -75,7 +88,24 @@ def _of_batch(fit: "Fit") -> list[str]:
     counts = fit.dropped[usable].sum(0)
     worst = [f"{fit.names[j]} ({counts[j]:,})" for j in np.argsort(-counts, kind="stable")[:5] if counts[j]]
     dropped = [f"Dropped most often: {', '.join(worst)}"] * bool(worst)
-    return [heading, _table(["Usable fits", "Min", "1Q", "Median", "3Q", "Max"], [names, *spreads.T]), *dropped]
+    table = _table(["Usable fits", "Min", "1Q", "Median", "3Q", "Max"], [names, *spreads.T])
+    return [heading, table, *dropped, *overdispersion([fit])]
+
+
+def overdispersion(results: Sequence[Batched]) -> list[str]:
+    """A line on the fits, if they are more than chance would give, that vary far more than their family allows."""
+    if (first := results[0])._statistics.pearson is None:
+        return []
+    pairs = [np.broadcast_arrays(each._statistics.pearson, each.n - each.edf) for each in results]
+    pearson, df = (np.concatenate([np.ravel(each) for each in part]) for part in zip(*pairs, strict=True))
+    # Wilson and Hilferty's cube root makes χ² normal, and 1 in 1,000 lies above 3.09.
+    variance = 2 / (9 * np.maximum(df, 1))
+    if (count := np.sum(np.cbrt(pearson) > 1 - variance + 3.09 * np.sqrt(variance))) <= 0.01 * len(df):
+        return []
+    which = "The data are" if len(df) == 1 else f"{count:,} of {len(df):,} datasets are"
+    return [
+        f"{which} overdispersed, so errors and p-values are too small. Use the family {LINKED[first.family].quasi}."
+    ]
 
 
 def _table(header: Sequence[str], columns: Sequence[Any]) -> str:

@@ -75,6 +75,13 @@ def slopes(
     ).sum(0)
 
 
+def crossed(shares: Array, pairs: Float[Array, "m m batch"]) -> Float[Array, "penalties penalties batch"]:
+    """The sum of the entries, with each row weighted by one penalty's share and each column by another's."""
+    if len(shares) == 1:
+        return (shares[0][:, None] * pairs * shares).sum((0, 1), keepdims=True)
+    return einsum("kjb,ljb->klb", einsum("kib,ijb->kjb", shares, pairs), shares)
+
+
 def loss_and_volume_slopes(fit: Standardised) -> list[tuple[Array, Array]]:
     """The gradient and Hessian of each."""
     u, v, shares = fit
@@ -82,7 +89,6 @@ def loss_and_volume_slopes(fit: Standardised) -> list[tuple[Array, Array]]:
 
     def both(own: Array, pairs: Array) -> tuple[Array, Array]:
         gradient = (shares * own[None]).sum(1)
-        crossed = einsum("kjb,ljb->klb", einsum("kib,ijb->kjb", shares, pairs), shares)
-        return gradient, jnp.eye(len(shares), dtype=u.dtype)[:, :, None] * gradient[None] + crossed
+        return gradient, jnp.eye(len(shares), dtype=u.dtype)[:, :, None] * gradient[None] + crossed(shares, pairs)
 
     return [both(u**2, -2 * u[:, None] * v * u[None]), both((v * identity).sum(1) - 1, identity - v**2)]

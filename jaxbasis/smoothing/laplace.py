@@ -7,6 +7,7 @@ With h the half deviance and a the precision, the score is
 Its gradient is exact. The search's Hessian leaves out how the weights move, which costs a step or two and no accuracy.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ from jaxbasis.solvers.solve import solve
 
 # Each look runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-6 in log λ.
 _LAST_GAIN = 1e-8
-# Where IRLS has failed three times, λ is on its way to separating the data.
+# A search gives up where IRLS has failed three times.
 _FAILURE_COST = 34
 # Two values of log λ that are farther apart than this may belong to different minima.
 _APART = 1.0
@@ -59,6 +60,14 @@ class Unknowns(NamedTuple):
 
     def iterate(self, data: Observed, coef: Array, skip: Array, fallback: bool) -> tuple[Array, Array]:
         return _iterate(self.family, data, coef, skip, fallback)
+
+
+def summed(saturated: Callable[..., Array], data: Observed, shape: Array) -> Float[Array, " batch"]:
+    """A family's saturated log-likelihood, over the rows in use."""
+    used = data.weights > 0
+    if data.counts is not None:
+        return (data.counts * saturated(data.y, jnp.ones_like(data.y), shape)).sum(1)
+    return jnp.where(used, saturated(data.y, jnp.where(used, data.weights, 1), shape), 0).sum(1)
 
 
 def _linearise(family: Family, data: Observed, eta: Array) -> Working:
@@ -161,7 +170,7 @@ def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Ar
 def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) -> tuple[Array, newton.Rho, Array]:
     """At the coefficients that are best for the setting: the value, the gradient, and about the Hessian."""
     family, data = unknowns.family, setting.data
-    eta, used, zero = data.eta(coef), data.weights > 0, jnp.zeros_like(coef[:, 0])
+    eta, zero = data.eta(coef), jnp.zeros_like(coef[:, 0])
     roughness = zero if data.penalty is None else (data.penalty * coef**2).sum(1) / 2
     volume, free, gradients, curvatures = zero, zero, [], jnp.zeros((0, 0, len(coef)), coef.dtype)
     through_weights = zero
@@ -192,7 +201,7 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
         loss = shape[:, 0] * loss + free * log_shape / 2 if family.has_dispersion else loss
         if not unknowns.shape:
             return loss
-        return loss - jnp.where(used, family.saturated(data.y, jnp.where(used, data.weights, 1), shape), 0).sum(1)
+        return loss - summed(family.saturated, data, shape)
 
     log_shape = jnp.log(data.shape[:, 0]) + zero
     if not unknowns.shape:

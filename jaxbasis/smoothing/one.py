@@ -12,9 +12,10 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide
+from jaxbasis.core.arrays import divide, eps
 from jaxbasis.core.pytree import choose_last
 from jaxbasis.smoothing import newton
+from jaxbasis.smoothing.corrected import Moments
 from jaxbasis.smoothing.criteria import Outcome, score
 from jaxbasis.smoothing.ridge_form import Balance, RidgeForm
 
@@ -94,6 +95,21 @@ def outcome_at(path: Path, rho: Float[Array, "values batch"]) -> Outcome:
     )
     lam, rest = jnp.exp(rho), path.rest[None]
     return Outcome(rest + lam * quadratic, volume, rest - lam * falls, path.free[None] - rises)
+
+
+def with_moments(path: Path, rho: Float[Array, "1 batch"], size: Array) -> tuple[Outcome, Moments]:
+    """The outcome, and the moments of a fit that has `size` columns, from two more derivatives of the outcome.
+
+    An eigenvalue a of A has the slope a(1 − a) in ρ.
+    """
+    (outcome, once), (_, twice) = newton.with_slope(newton.with_slope(lambda rho: outcome_at(path, rho)))(rho)
+    first = size - outcome.edf
+    second = first + once.edf
+    third = (3 * second - first - twice.edf) / 2
+    variance = jnp.maximum(outcome.loss, eps(rho) ** 2) / jnp.maximum(path.n - path.free, 1)[None]
+    # With u the standardised coefficients, the rss has the slopes 2uᵀAu and 4uᵀAu − 6uᵀA²u.
+    hessian, shifts = (twice.loss / variance - once.edf) / 2, (once.rss + twice.rss) / (6 * variance)
+    return outcome, Moments(hessian[None], once.loss / variance, shifts[None], first, second[None], third[None])
 
 
 def coef_at(path: Path, rho: Float[Array, "1 batch"]) -> Float[Array, "m batch"]:

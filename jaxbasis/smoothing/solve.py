@@ -4,6 +4,7 @@ No search is differentiated. At its end the score's gradient g in ρ = log λ is
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -40,7 +41,8 @@ class Problem(NamedTuple):
 
 def strength(lam: Float[Array, "batch penalties"], penalty: Array) -> Float[Array, "batch penalties p"]:
     """Each λd. An infinite λ counts as one that no data can resist, and whose products still do not overflow."""
-    return jnp.minimum(lam, float(jnp.finfo(lam.dtype).max) ** 0.7)[:, :, None] * penalty
+    most = float(jnp.finfo(lam.dtype).max)
+    return jnp.minimum(jnp.minimum(lam, most**0.7)[:, :, None] * penalty, most**0.95)
 
 
 def leaves_room(total_weight: Array) -> Array:
@@ -64,7 +66,7 @@ def seek(
     problem: Problem, penalised: np.ndarray, criterion: str, fallback: bool, unit_noise: bool = False
 ) -> tuple[newton.Found, Balance, Array]:
     """The best ρ, its range, and whether it is settled. `penalised` marks the columns that have a penalty."""
-    problem = lax.stop_gradient(problem._replace(n=problem.n.astype(jnp.int32)))
+    problem = lax.stop_gradient(problem._replace(n=problem.n.astype(problem.y.dtype)))
     return _seek(problem, tuple(penalised.tolist()), criterion, fallback, unit_noise)
 
 
@@ -98,7 +100,14 @@ def best_smoothing(
         moved = push(lambda _, problem: _slopes(problem, rho, penalised, criterion)[0])
         return -solve_definite(hessian, moved, inside & jnp.isfinite(hessian).all((0, 1))[None])
 
-    return jnp.exp(with_derivative(rule, rho, inside, problem)).T, found.done, settled
+    return jnp.exp(with_derivative(rule, rho, inside, problem)).T, found.done & _in_range(rho, balance), settled
+
+
+def _in_range(rho: newton.Rho, balance: Balance) -> Bool[Array, " batch"]:
+    """Whether each λ is a number, or else as good as 0 or infinite. Columns in extreme units may ask for neither."""
+    limits = jnp.finfo(rho.dtype)
+    used = jnp.clip(rho, math.log(limits.tiny), 0.7 * math.log(limits.max))
+    return (balance.near(used) == balance.near(rho)).all(0)
 
 
 def standardised(solution: Solution, lam: Array, penalty: Array, penalised: np.ndarray) -> Standardised:

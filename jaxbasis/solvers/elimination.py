@@ -10,15 +10,13 @@ from jaxbasis.core import loops
 from jaxbasis.core.arrays import eps
 
 
-def solve_definite(
-    matrix: Float[Array, "k k batch"], values: Float[Array, "k batch"], moving: Bool[Array, "k batch"]
-) -> Float[Array, "k batch"]:
-    """matrix⁻¹ values among those that are `moving`, by Gauss–Jordan, for entries of about 1.
+def invert_definite(matrix: Float[Array, "k k batch"], inside: Any = True) -> Float[Array, "k k batch"]:
+    """The inverse of the entries that are `inside`, by Gauss–Jordan, for entries of about 1.
 
     Each pivot counts by its size. That changes no positive definite matrix, and turns any other's step downhill.
     """
-    count, inside = len(values), moving[:, None] & moving[None]
-    identity = jnp.eye(count, dtype=values.dtype)[:, :, None]
+    count = len(matrix)
+    identity = jnp.broadcast_to(jnp.eye(count, dtype=matrix.dtype)[:, :, None], matrix.shape)
     system = jnp.concatenate([jnp.where(inside, matrix, 0), jnp.where(inside, identity, 0)], axis=1)
 
     def eliminate(system: Array, j: Any) -> tuple[Array, None]:
@@ -27,4 +25,11 @@ def solve_definite(
         return jnp.where(own, row[None], system - system[:, j, None] * row[None]), None
 
     system, _ = eliminate(system, 0) if count == 1 else loops.scan(eliminate, system, jnp.arange(count))
-    return (system[:, count:] * jnp.where(moving, values, 0)[None]).sum(1)
+    return system[:, count:]
+
+
+def solve_definite(
+    matrix: Float[Array, "k k batch"], values: Float[Array, "k batch"], moving: Bool[Array, "k batch"]
+) -> Float[Array, "k batch"]:
+    """matrix⁻¹ values among those that are `moving`."""
+    return (invert_definite(matrix, moving[:, None] & moving[None]) * jnp.where(moving, values, 0)[None]).sum(1)

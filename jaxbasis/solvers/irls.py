@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide, if_any, root
+from jaxbasis.core.arrays import divide, eps, if_any, root
 from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import choose, spread, take_datasets
 from jaxbasis.core.rules import Push, with_derivative
@@ -22,9 +22,9 @@ from jaxbasis.solvers.elimination import solve_definite
 _ARRIVED = {"float64": 1e-4, "float32": 3e-3}
 # Where a log-likelihood's third derivative is within its second, a step that moves no η by over 1 always gains.
 _SAFE_STEP, _LONGEST_STEP = 1, 10
-# The optimum is at infinity if long steps keep gaining less than this much deviance.
-_NO_GAIN = {"float64": 1e-7, "float32": 1e-3}
-# Newton's method needs far fewer steps than the first. Reweighting without a loss may need the second.
+# The likelihood is at its limit if long steps keep gaining less than this much deviance.
+_NO_GAIN = {"float64": 1e-8, "float32": 1e-3}
+# Newton's method needs far fewer steps than the first to reach a maximum. A limit, or reweighting, may need the second.
 _PATIENCE, _MOST_STEPS = 40, 300
 # A step on fewer observations than this costs mostly its overhead.
 _WORTH_A_STEP = 2**16
@@ -40,6 +40,9 @@ class Observed(NamedTuple):
     penalty: Float[Array, "batch p"] | None
     """The diagonal of S."""
     shape: Float[Array, "batch 1"]
+    side: Float[Array, "batch n"] | None = None
+    """Which way η can go for ever and improve each row, or 0. With it, IRLS follows a likelihood to its limit."""
+    counts: Float[Array, "batch n"] | None = None
 
     def eta(self, coef: Float[Array, "batch p"]) -> Float[Array, "batch n"]:
         linear = self.design.matvec(coef.T)
@@ -72,6 +75,12 @@ def block_of(count: int, n: int, share: int) -> int:
     return max(count // share, _WORTH_A_STEP // n, 1)
 
 
+def usual_weight(data: Observed, information: Array) -> Float[Array, " batch"]:
+    """The most information in a row that has no `side`, or if there is none, the greatest weight."""
+    inner = jnp.where(data.side == 0, information, 0).max(1)
+    return jnp.where(inner > 0, inner, data.weights.max(1))
+
+
 def iterate(
     linearise: Linearise, data: Observed, coef: Array, skip: Array, fallback: bool, loss: Any = None
 ) -> tuple[Float[Array, "batch p"], Bool[Array, " batch"]]:
@@ -83,7 +92,7 @@ def iterate(
 
     def advance(index: Any, walk: _Walk) -> _Walk:
         own, trial = take_datasets(data, index), walk.coef + walk.step
-        score, weights, unit = linearise(own, own.eta(trial))
+        score, weights, unit = linearise(own, eta := own.eta(trial))
         problem = own.design, weights, divide(score, weights)
         if own.penalty is not None:
             problem = with_penalty(*problem, own.penalty, -trial)
@@ -95,32 +104,38 @@ def iterate(
         if loss is None:
             # A scale that is a median can send the steps round in a circle, which shorter ones leave.
             return moved._replace(step=jnp.where(taken[:, None] > _PATIENCE, step / 2, step))
-        gain = (weights * moves**2).sum(1) / own.weights.max(1)
-        fruitless = jnp.where((gain < _NO_GAIN[name]) & (length > 0.2), walk.fruitless + 1, 0)
-        cut = _LONGEST_STEP / jnp.maximum(length, _LONGEST_STEP)
+        gain, heaviest = (weights * moves**2).sum(1), own.weights.max(1)
+        if own.side is None:
+            idle, against = (gain < _NO_GAIN[name] * heaviest) & (length > 0.2), length
+        else:
+            idle = gain < _NO_GAIN[name] * jnp.minimum(heaviest, usual_weight(own, weights))
+            idle &= jnp.where(own.side == 0, abs(moves), 0).max(1) < _ARRIVED[name]
+            # A row may go towards its limit as fast as it likes, and come back from far out as fast as it went.
+            against = jnp.where(own.side * moves > 0, 0, abs(moves) / jnp.maximum(own.side * eta / _LONGEST_STEP, 1))
+            against = against.max(1)
+        cut = _LONGEST_STEP / jnp.maximum(against, _LONGEST_STEP)
+        fruitless = jnp.where(idle, walk.fruitless + 1, 0)
         moved = moved._replace(step=step * cut[:, None], length=length * cut, fruitless=fruitless)
         safe = walk.length <= _SAFE_STEP
-        halved = walk._replace(step=walk.step / 2, length=walk.length / 2, taken=taken)
-        halved = halved._replace(fruitless=jnp.where(safe, _MOST_STEPS, walk.fruitless))
+        halved = walk._replace(step=walk.step / 2, length=walk.length / 2, taken=jnp.where(safe, _MOST_STEPS, taken))
 
         def penalised_loss(coef: Array) -> Array:
             return loss(own, own.eta(coef)) + (0 if own.penalty is None else (own.penalty * coef**2).sum(1) / 2)
 
         def gains() -> Array:
             before, after = loops.map(penalised_loss, jnp.stack([walk.coef, trial]))
-            return safe | (after < before)
+            return safe | (after <= before * (1 + 4 * eps(before)))
 
         return choose(if_any(~safe, gains, lambda: safe) & jnp.isfinite(length), moved, halved)
 
     def going(walk: _Walk) -> Array:
-        return (
-            ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < (_MOST_STEPS if loss is None else _PATIENCE))
-        )
+        most = _PATIENCE if loss is not None and data.side is None else _MOST_STEPS
+        return ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < most)
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
     walk = _Walk(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
     walk = until_done(advance, going, walk, block_of(count, data.y.shape[1], 8))
-    return walk.coef, walk.arrived
+    return walk.coef, walk.arrived | ((walk.fruitless >= 3) & (data.side is not None))
 
 
 def as_root(linearise: Linearise, data: Observed, coef: Array, kept: Bool[Array, "batch p"]) -> Array:

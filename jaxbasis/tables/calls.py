@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
+
 from jaxbasis.api.cross_check import cross_check as cross_check_batch
 from jaxbasis.api.fit import fit as fit_batch
 from jaxbasis.api.search_knots import search_knots as search_batch
@@ -106,4 +108,6 @@ def search_along(basis: Any, x: Any, y: Any, *, intercept: bool, **options: Any)
         raise ValueError("To search for knots, give a response and one numeric variable alone, as in 'y ~ x'.")
     if "offset" in options:
         raise ValueError("A search for knots takes no offset. Subtract it, as in 'I(y - z) ~ x'.")
-    return search_batch(x, y, col=basis.cols[0], **options)
+    found = search_batch(x, y, col=basis.cols[0], **options)
+    # A table passes its dates as days, and only `basis` knows of their zone.
+    return eqx.tree_at(lambda fit: fit._model.basis, found, replace_fn=lambda spline: spline.with_zones(basis.zoned))

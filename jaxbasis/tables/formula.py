@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.penalised_products import ByVariable
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.tables.syntax import called, parse, spell
 from jaxbasis.tables.table import Table
-from jaxbasis.tables.terms import MOST_CANDIDATES, read_term, variable_nodes
-from jaxbasis.tables.variables import Variable, columns_in
+from jaxbasis.tables.terms import MOST_CANDIDATES, SMOOTHS, read_term, variable_nodes
+from jaxbasis.tables.variables import Variable, columns_in, factor_column
 
 Effects = set[frozenset[str]]
 """Each is a term or an interaction of terms, as spelled."""
@@ -28,7 +29,8 @@ class Formula:
         tree = parse(text)
         if not (isinstance(tree, ast.Compare) and len(tree.ops) == 1 and "~" in text):
             raise ValueError(f"The formula {text!r} must have a response, one ~ and terms, as in 'y ~ ns(x, df=5)'.")
-        self.text, self.response, self.intercept = text, Variable.of(tree.left), True
+        self.text, self.intercept, outcome = text, True, factor_column(tree.left)
+        self.response = Variable.of(tree.left) if outcome is None else Variable(spell(tree.left), spell(outcome), True)
         self.response_columns = columns_in(tree.left)
         offsets = [name for each in ast.walk(tree) if called(each) == "offset" for name in columns_in(each)]
         used = set(map(table.find, [*taken, *self.response_columns, *offsets]))
@@ -73,17 +75,24 @@ class Formula:
             case ast.Call(func=ast.Name(id="offset"), args=[argument], keywords=[]):
                 if removed:
                     raise ValueError(f"An offset is added. To subtract it, write + offset(-({spell(argument)})).")
-                self.offsets.append(Variable.of(argument))
+                # As in R, a term that is written twice counts once.
+                self.offsets = list(dict.fromkeys([*self.offsets, Variable.of(argument)]))
                 return set()
             case ast.Name(id="."):
                 return {effect for name in self._others for effect in self._expand(ast.Name(name))}
-            case ast.Call(func=func, args=args, keywords=keywords) if called(node) in ("s", "te"):
-                for by in (each.value for each in keywords if each.arg == "by"):
-                    smooth = ast.Call(func, args, [each for each in keywords if each.arg != "by"])
-                    return _crossed(self._expand(smooth), self._expand(by))
+            case ast.Call(func=func, args=args, keywords=keywords) if called(node) in SMOOTHS:
+                for by in (each.value for each in keywords if each.arg == "by" and self._has_levels(each.value)):
+                    # It is spelled with its `by`, since it is not the term that the smooth is alone.
+                    self._nodes.setdefault(spell(node), ast.Call(func, args, [k for k in keywords if k.arg != "by"]))
+                    return _crossed({frozenset([spell(node)])}, self._expand(by))
         term = spell(ast.Name(self._table.find(node.id) or node.id) if isinstance(node, ast.Name) else node)
         self._nodes.setdefault(term, node)
         return {frozenset([term])}
+
+    def _has_levels(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Name):
+            return bool(self._table.find(node.id)) and self._table.is_text(node.id)
+        return factor_column(node) is not None
 
     def candidates(self, source: Any) -> tuple[list[Variable], dict[str, Basis]]:
         """The variables, and by its spelling each basis that the formula stands for."""
@@ -99,6 +108,8 @@ class Formula:
             raise ValueError(f"{self.text!r} makes more than {MOST_CANDIDATES:,} candidates.")
         combinations = itertools.product(*(each.bases.items() for each in terms.values()))
         bases = dict(join(dict(zip(terms, each, strict=True))) for each in combinations)
+        if not self.intercept and any(map(_needs_constant, bases.values())):
+            raise ValueError(f"{self.text!r} needs its intercept: a smooth has the mean 0, so cannot stand alone.")
         return [variable for each in terms.values() for variable in each.variables], bases
 
     def _arrange(self, terms: list[str]) -> tuple[Callable[[dict[str, Any]], tuple[str, Basis]], Effects]:
@@ -123,6 +134,12 @@ class Formula:
 
 ROWS = "(row)"
 """The variable that `y ~ 1` reads."""
+
+
+def _needs_constant(basis: Basis) -> bool:
+    """The levels of a factor add up to one, and z f(x) has none to lose."""
+    smooths = [part for part in basis.summands if part.has_smooth and not isinstance(part, ByVariable)]
+    return bool(smooths) and not any(term.categorical for term in basis.terms)
 
 
 def _crossed(a: Effects, b: Effects) -> Effects:

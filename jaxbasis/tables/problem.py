@@ -16,7 +16,7 @@ from jaxbasis.tables.formula import ROWS, Formula
 from jaxbasis.tables.layouts import lay_out
 from jaxbasis.tables.results import Observations, Results, main_result
 from jaxbasis.tables.table import Table
-from jaxbasis.tables.variables import Variable
+from jaxbasis.tables.variables import Variable, in_days, read_response
 
 
 class Problem:
@@ -46,22 +46,28 @@ class Problem:
         self.response, self.intercept = formulas[0].response, formulas[0].intercept
         self.rows = table.row_numbers[layout.rows]
         """Each observation's row in the table."""
-        self.y = self.response.read(layout)
+        self.per_row: dict[str, np.ndarray] = {} if weights is None else {"weights": self._per_row("weights", weights)}
+        """Arguments of the call that have a value for each observation."""
+        unused = np.zeros(len(self.rows), bool) if weights is None else np.nan_to_num(self.per_row["weights"]) == 0
+        self.y = read_response(self.response, layout, unused)
+        unused |= np.isnan(self.y)
         read = [each.candidates(layout) for each in formulas]
-        self.candidates: dict[str, Basis] = {name: basis for _, bases in read for name, basis in bases.items()}
-        self.variables = list(dict.fromkeys(variable for variables, _ in read for variable in variables))
-        self.x = {each.name: each.read(layout) for each in self.variables}
+        variables = dict.fromkeys(variable for variables, _ in read for variable in variables)
+        self.variables = [each.with_zone(layout) for each in variables]
+        self.x = {each.name: each.read(layout, unused) for each in self.variables}
+        zones = {each.name: each.zoned for each in self.variables if self.x[each.name].dtype.kind == "M"}
+        self.candidates: dict[str, Basis] = {
+            name: basis.map_terms(lambda term: term.with_zones(list(map(zones.get, term.cols))))
+            for _, bases in read
+            for name, basis in bases.items()
+        }
         if "1" in self.candidates:
             if self.variables and not self.variables[0].categorical:
                 self.candidates["1"] = self.candidates["1"]._replace(cols=(self.variables[0].name,))
             else:
                 self.x[ROWS] = np.zeros(len(self.y))
-        self.per_row: dict[str, np.ndarray] = {}
-        """Arguments of the call that have a value for each observation."""
-        if weights is not None:
-            self.per_row["weights"] = self._per_row("weights", weights)
         listed = [] if offset is None or isinstance(offset, str) else [self._per_row("offset", offset)]
-        if parts := listed + [as_numbers(each.name, each.read(layout)) for each in offsets]:
+        if parts := listed + [as_numbers(each.name, each.read(layout, unused)) for each in offsets]:
             self.per_row["offset"] = np.sum(parts, axis=0)
         self.offsets = None if listed else tuple(offsets)
 
@@ -71,15 +77,15 @@ class Problem:
 
     def run(self, call: Callable[..., Any], *, several: bool, common_knots: bool = False, **options: Any) -> Results:
         """`call(basis, x, y, ...)` on each batch, or with `several`, `call(candidates, x, y, ...)`."""
-        bases = list(self.candidates.values())
+        bases, x = list(self.candidates.values()), in_days(self.x)
         if len(bases) > 1 and not several:
             raise ValueError(f"The formula stands for {len(bases)} candidates. Use select to choose among them.")
         if common_knots:
-            bases = [basis.map_terms(lambda term: term if term.is_bound else term.bind(self.x)) for basis in bases]
+            bases = [basis.map_terms(lambda term: term if term.is_bound else term.bind(x)) for basis in bases]
         batches, members = [], []
         kept = np.full(len(self.y), np.nan) if str(options.get("family")) in ROBUST else None
         for batch in in_batches(self.layout.owners):
-            data, own = (batch.variables(self.x), batch.pad(self.y)), batch.variables(self.per_row)
+            data, own = (batch.variables(x), batch.pad(self.y)), batch.variables(self.per_row)
             with quietly():
                 result = call(bases if several else bases[0], *data, intercept=self.intercept, **own, **options)
             batches.append(result)

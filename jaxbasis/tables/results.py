@@ -19,7 +19,7 @@ from jaxbasis.tables.knots import describe_knots
 from jaxbasis.tables.layouts import keys_of
 from jaxbasis.tables.summary import Columns, coefficient_names, main_result, summarise
 from jaxbasis.tables.table import Table, listing
-from jaxbasis.tables.variables import Variable
+from jaxbasis.tables.variables import Variable, in_days
 
 
 class Observations(NamedTuple):
@@ -181,7 +181,13 @@ class Results:
             if (values.dtype.kind == "M") != (name in self.dates):
                 raise ValueError(f"{name!r} must hold {'dates' if name in self.dates else 'no dates'}, as in the fit.")
 
-        shift = self._offset(table, offset)
+        for each in self.variables:
+            if {each.zoned, each.with_zone(table).zoned} == {True, False}:
+                had, mend = (
+                    ("a", "Give these one too, as in 2024-06-01T09:00+09:00") if each.zoned else ("no", "Leave it out")
+                )
+                raise ValueError(f"{each.name!r} was fitted on times with {had} time zone. {mend}.")
+        x, shift = in_days(x), self._offset(table, offset)
 
         def curves(result: Any, points: Columns, shift: Columns) -> Columns:
             ends = () if interval is None else result.interval(points, level, interval, scale=scale, **shift)

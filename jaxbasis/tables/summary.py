@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.likelihood.families import ROBUST, misfit_names
+from jaxbasis.likelihood.families import ROBUST, has_likelihood, misfit_names, spread_names
 from jaxbasis.likelihood.status import Status
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
@@ -29,11 +29,10 @@ def _statistics(result: Any) -> list[str]:
     """Those that mean something for the family."""
     if result.family in ROBUST:
         return ["edf", "sigma"]
-    misfit = misfit_names(result.family)
+    misfit, criteria = misfit_names(result.family), ["aic", "aicc", "bic"] * has_likelihood(result.family)
     if isinstance(result, Selection):
-        return ["edf", *misfit, "aic"]
-    spread = {"gaussian": ["sigma"], "gamma": ["dispersion"]}.get(result.family, [])
-    return ["edf", *misfit, *spread, "r_squared", "aic", "aicc", "bic"]
+        return ["edf", *misfit, *criteria[:1]]
+    return ["edf", *misfit, *spread_names(result.family), "r_squared", *criteria]
 
 
 def summarise(batch: Any, candidates: Sequence[str], dates: Sequence[str], coefficients: bool) -> Columns:

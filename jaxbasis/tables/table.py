@@ -7,7 +7,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jaxbasis.host.values import as_numbers, is_missing, is_zoned
+from jaxbasis.host.labels import check_indexes
+from jaxbasis.host.values import as_flags, as_numbers, is_missing, is_zoned
 from jaxbasis.tables.text import are_names, looks_measured, looks_numeric
 
 
@@ -42,7 +43,8 @@ class Table:
         if not isinstance(frame, nw.DataFrame):
             raise TypeError(f"table must be a pandas, Polars or Arrow table, not a {type(native).__name__}.")
         self.row_numbers = np.arange(len(frame))
-        if (index := nw.maybe_get_index(frame)) is not None:
+        self._index = index = nw.maybe_get_index(frame)
+        if index is not None:
             native = frame.to_native()
             # Row numbers are not data, but any other index is.
             kept = index.dtype.kind not in "iu" or index.name is not None
@@ -119,6 +121,8 @@ class Table:
                 return values.astype("datetime64[us]")
         labels = self.labels(name)
         texts = [row for row, value in enumerate(labels) if isinstance(value, str)]
+        if texts and (flags := as_flags(labels)) is not None:
+            return flags
         if texts:
             row = next((row for row in texts if not looks_measured(labels[row])), texts[0])
             raise ValueError(self._stray(name, row, labels[row]))
@@ -129,6 +133,8 @@ class Table:
 
     def per_row(self, name: str, value: Any) -> np.ndarray:
         """An argument that is one number, or one for each row."""
+        if self._index is not None and np.shape(value) == (len(self),):
+            check_indexes("The table", self._index.to_series(), name, value)
         values = np.asarray(as_numbers(name, value), float)
         if values.shape not in ((), (len(self),)):
             raise ValueError(f"{name} must be a column's name or {len(self):,} numbers, not of shape {values.shape}.")

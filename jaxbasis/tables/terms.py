@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +23,11 @@ from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
 from jaxbasis.tables.syntax import called, literal, spell
-from jaxbasis.tables.variables import FUNCTIONS, Variable
+from jaxbasis.tables.variables import FUNCTIONS, Variable, factor_column
 
 # More than this is a slip of the keyboard, and would take memory before it took time.
 MOST_CANDIDATES = 10_000
+SMOOTHS = ("s", "te")
 _COUNTS = ("df", "degree", "k", "harmonics")
 _PLACES = ("knots", "boundary", "centers")
 _ALIASES = {"Boundary.knots": "boundary", "centres": "centers"}
@@ -85,19 +87,18 @@ class Choices(NamedTuple):
 def read_term(node: ast.expr, source: Any) -> Choices:
     """`source` has a `Table`'s `is_text` and `levels`."""
     text = spell(node)
-    match node:
-        case ast.Call(func=ast.Name(id=name)) if name in TERMS:
-            try:
-                return _call(name, node)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"In {text}: {error}") from None
-        case ast.Call(func=ast.Name(id="factor" | "as.factor" | "C"), args=[ast.Name() as column], keywords=[]):
-            variable = Variable(text, spell(column), categorical=True)
-        case ast.Name() as column if source.is_text(column.id):
-            variable = Variable(column.id, text, categorical=True)
-        case _:
-            variable = Variable.of(node)
-            return Choices([variable], {text: Linear(variable.name)})
+    if isinstance(node, ast.Call) and (name := called(node)) in TERMS:
+        try:
+            return _call(name, node)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"In {text}: {error}") from None
+    if (column := factor_column(node)) is not None:
+        variable = Variable(text, spell(column), categorical=True)
+    elif isinstance(column := node, ast.Name) and source.is_text(column.id):
+        variable = Variable(column.id, text, categorical=True)
+    else:
+        variable = Variable.of(node)
+        return Choices([variable], {text: Linear(variable.name)})
     levels = tuple(source.levels(column.id))
     return Choices([variable._replace(levels=levels)], {text: Factor(variable.name, levels=levels or None)})
 
@@ -106,6 +107,10 @@ def variable_nodes(node: ast.expr) -> list[ast.expr]:
     """The arguments of a term that are variables, not settings."""
     if not isinstance(node, ast.Call) or called(node) not in TERMS:
         return [node]
+    return _leading(node) + [each.value for each in node.keywords if each.arg == "by"]
+
+
+def _leading(node: ast.Call) -> list[ast.expr]:
     return list(itertools.takewhile(lambda each: isinstance(each, ast.Name) or _is_arithmetic(each), node.args))
 
 
@@ -114,11 +119,15 @@ def _is_arithmetic(node: ast.expr) -> bool:
 
 
 def _call(name: str, node: ast.Call) -> Choices:
-    function, read = TERMS[name], variable_nodes(node)
+    """A `by` that is still in the call is a number."""
+    function, read = TERMS[name], _leading(node)
+    by = [Variable.of(each.value) for each in node.keywords if each.arg == "by" and name in SMOOTHS][:1]
     if not read or (len(read) > 1 and not function.several):
         raise ValueError("Its first argument, and no other, is a variable. For a surface use te(a, b) or rbf(a, b).")
     given = list(zip([*function.settings, None], node.args[len(read) :], strict=False))
-    given += [(_ALIASES.get(each.arg or "", each.arg), each.value) for each in node.keywords]
+    given += [
+        (_ALIASES.get(each.arg or "", each.arg), each.value) for each in node.keywords if not (by and each.arg == "by")
+    ]
     settings = {str(key): literal(value) for key, value in given}
     if len(settings) < len(given) or settings.keys() - set(function.settings):
         raise ValueError(f"Its settings are {', '.join(function.settings)}, each given once.")
@@ -134,8 +143,9 @@ def _call(name: str, node: ast.Call) -> Choices:
         chosen = settings | dict(zip(swept, values, strict=True))
         spelled = [*map(spell, read), *(f"{key}={value!r}" for key, value in chosen.items())]
         chosen |= {key: _places(chosen[key]) for key in _PLACES if key in chosen}
-        bases[f"{name}({', '.join(spelled)})"] = function.build(names, **chosen)
-    return Choices(variables, bases)
+        basis, spelled = function.build(names, **chosen), spelled + [f"by={each.code}" for each in by]
+        bases[f"{name}({', '.join(spelled)})"] = basis.by(by[0].name) if by else basis
+    return Choices(variables + by, bases)
 
 
 def _is_swept(name: str, key: str, value: Any) -> bool:
@@ -148,5 +158,10 @@ def _places(value: Any) -> Any:
     if isinstance(value, range):
         check_columns("A term with so many knots", len(value[: 2**62]))
     if isinstance(value, list | range | str) and (array := np.array(value)).dtype.kind == "U":
-        return array.astype("datetime64[us]")
+        # Only a time of day can have a zone. NumPy reads more forms of plain dates, such as 2024-06.
+        return (
+            np.vectorize(datetime.fromisoformat, [object])(array)
+            if any(":" in each for each in array.flat)
+            else array.astype("datetime64[us]")
+        )
     return value

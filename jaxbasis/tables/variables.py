@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbasis.host.values import as_numbers
 from jaxbasis.tables.syntax import called, parse, spell
+from jaxbasis.tables.table import listing
 
 FUNCTIONS: dict[str, Any] = {"I": np.positive} | {
     name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
@@ -22,6 +23,8 @@ class Variable(NamedTuple):
     """As a formula spells it."""
     categorical: bool = False
     levels: tuple[Any, ...] = ()
+    zoned: bool | None = None
+    """Whether the dates that it was fitted on had a time zone."""
 
     @classmethod
     def of(cls, node: ast.expr) -> "Variable":
@@ -37,8 +40,16 @@ class Variable(NamedTuple):
     def columns(self) -> list[str]:
         return columns_in(parse(self.code))
 
-    def read(self, source: Any) -> np.ndarray:
-        """From anything with a `Table`'s `labels`, `numbers` and `place`."""
+    def with_zone(self, source: Any) -> "Variable":
+        """With `zoned` as it is in a `Table` or a layout."""
+        dated = [name for name in self.columns if not self.categorical and source.numbers(name).dtype.kind == "M"]
+        found = set(map(source.is_zoned, dated))
+        if len(found) > 1:
+            raise ValueError(f"{self.code} reads times with a time zone and times with none. Give all a zone, or none.")
+        return self._replace(zoned=found.pop() if found else None)
+
+    def read(self, source: Any, unused: Any = False) -> np.ndarray:
+        """From anything with a `Table`'s `labels`, `numbers` and `place`. In `unused` rows, arithmetic may fail."""
         node = parse(self.code)
         if isinstance(node, ast.Name):
             return source.labels(node.id, self.levels) if self.categorical else source.numbers(node.id)
@@ -46,10 +57,35 @@ class Variable(NamedTuple):
         if not columns:
             raise ValueError(f"{self.code} reads no column. Put back-quotes around a name that is a number.")
         values = _compute(node, columns.__getitem__)
+        values = np.where(unused & ~np.isfinite(values), np.nan, values)
         # Otherwise the logarithm of a negative number would pass for a gap.
-        if (bad := ~np.isfinite(values) & np.isfinite(list(columns.values())).all(0)).any():
+        if (bad := ~(np.isfinite(values) | unused) & np.isfinite(list(columns.values())).all(0)).any():
             raise ValueError(f"{source.place(next(iter(columns)), bad.argmax())} gives {self.code} no finite value.")
         return values
+
+
+def factor_column(node: ast.expr) -> ast.Name | None:
+    """The x of `factor(x)`."""
+    match node:
+        case ast.Call(func=ast.Name(id="factor" | "as.factor" | "C"), args=[ast.Name() as column], keywords=[]):
+            return column
+    return None
+
+
+def read_response(variable: Variable, source: Any, unused: Any) -> np.ndarray:
+    """As in R, `factor(y)` is 0 at its first level and 1 at the other."""
+    if not variable.categorical:
+        return variable.read(source, unused)
+    if len(levels := source.levels(variable.columns[0])) != 2:
+        raise ValueError(
+            f"{variable.name} needs two levels as a response, for failure and success. It has {listing(levels)}."
+        )
+    return np.array([np.nan if label is None else levels.index(label) for label in variable.read(source)], float)
+
+
+def in_days(x: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A table's dates have lost their zone, which was checked as they were read."""
+    return {name: as_numbers(name, values) if values.dtype.kind == "M" else values for name, values in x.items()}
 
 
 def columns_in(node: ast.AST) -> list[str]:

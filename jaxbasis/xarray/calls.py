@@ -12,12 +12,11 @@ from jaxbasis.api import checks
 from jaxbasis.api.fit import fit as fit_arrays
 from jaxbasis.api.groups import count_stacked
 from jaxbasis.api.models import Options, read_options
-from jaxbasis.api.select import SELECTION_CRITERIA
+from jaxbasis.api.select import check_criterion
 from jaxbasis.api.select import select as select_arrays
 from jaxbasis.bases.basis import Basis
 from jaxbasis.host.call import Call
-from jaxbasis.likelihood.criteria import CRITERIA
-from jaxbasis.likelihood.families import LINKED, ROBUST, misfit_names
+from jaxbasis.likelihood.families import ROBUST, has_likelihood, misfit_names, spread_names
 from jaxbasis.xarray.blocks import AT_POINTS, over_cube
 from jaxbasis.xarray.inputs import settled
 
@@ -39,9 +38,8 @@ def fit(
     (basis,) = settled([basis], cube, dim)
     names = _check_options(fit_arrays, [basis], options).model(basis, 0).names
     family = options.get("family", "gaussian")
-    spread = ["dispersion"] if family == "gamma" else [] if family in LINKED else ["sigma"]
-    criteria = [] if family in ROBUST else ["aicc", "bic", "r_squared"]
-    fields = dict.fromkeys([*_statistics(family), *criteria, "rank", *spread])
+    criteria = ["aicc", "bic"] * has_likelihood(family) + ["r_squared"] * (family not in ROBUST)
+    fields = dict.fromkeys([*_statistics(family), *criteria, "rank", *spread_names(family)])
     fields |= dict.fromkeys(["coef", "coef_se"][: 1 + se], "coefficient")
     fields |= dict.fromkeys([] if at is None else list(AT_POINTS)[: 1 + se], dim)
     labels = xr.Dataset(coords={"coefficient": list(names)}, attrs={"basis": repr(basis)})
@@ -56,10 +54,8 @@ def select(
     """Choose among candidates at every position. The arguments are those of `fit`, and `jaxbasis.select`'s options."""
     stacked = isinstance(candidates, Basis)
     bases = settled([candidates] if stacked else checks.check_candidates(candidates), cube, dim, stacked)
-    if (family := _check_options(select_arrays, bases, options).family) in ROBUST:
-        raise ValueError(f"family={family!r} has no likelihood, so no criterion can choose among its fits. Call fit.")
-    criterion = options.get("criterion", "aicc")
-    checks.check_choice("criterion", criterion, SELECTION_CRITERIA if family == "gaussian" else tuple(CRITERIA))
+    check_criterion(criterion := options.get("criterion", "aicc"), family := options.get("family", "gaussian"))
+    _check_options(select_arrays, bases, options)
     names = [repr(basis) for basis in bases] * (count_stacked(bases[0]) if stacked else 1)
     fields = dict.fromkeys([*_statistics(family), "best"]) | dict.fromkeys(["scores", "akaike_weights"], "candidate")
     fields |= {} if at is None else {"prediction": dim}
@@ -73,7 +69,7 @@ def select(
 
 def _statistics(family: str) -> list[str]:
     """Those of a fit or a selection that mean something for the family."""
-    return ["status", "n", "edf"] + ([] if family in ROBUST else [*misfit_names(family), "aic"])
+    return ["status", "n", "edf"] + misfit_names(family) * (family not in ROBUST) + ["aic"] * has_likelihood(family)
 
 
 def _check_options(function: Callable[..., Any], bases: Sequence[Basis], options: dict[str, Any]) -> Options:

@@ -10,7 +10,8 @@ import xarray as xr
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.inputs import batch_shapes
-from jaxbasis.host.values import Column, as_numbers
+from jaxbasis.host.labels import check_indexes
+from jaxbasis.host.values import Column, as_numbers, is_zoned
 
 
 def settled(bases: Sequence[Basis], cube: Any, dim: str, stacked: bool = False) -> list[Basis]:
@@ -62,6 +63,8 @@ def read_points(at: Any, cube: xr.DataArray, dim: str) -> Any:
         vector = isinstance(at, xr.DataArray) and at.ndim == 1
         if dim in cube.coords or (vector and at.size != cube.sizes[dim]):
             raise ValueError(f"at has no coordinate {dim!r}. Assign one, or pass at.values if those are the points.")
+    if {_measure(at[dim]), _measure(cube[dim])} == {"dates", "zoned dates"}:
+        raise ValueError(f"Of at and the cube's {dim!r}, only one has a time zone. Give both a zone, or neither.")
     if _measure(at[dim]) != _measure(cube[dim]):
         raise TypeError(f"at holds {at[dim].dtype}, but the cube's {dim!r} holds {cube[dim].dtype}.")
     return at
@@ -71,7 +74,7 @@ def _measure(values: xr.DataArray) -> str:
     """Dates, spans and numbers all become plain numbers, so a mix would pass unseen."""
     first = next(iter(values.values.flat), None) if values.dtype == object else None
     if values.dtype.kind == "M" or hasattr(first, "year"):
-        return "dates"
+        return "zoned dates" if is_zoned(values) else "dates"
     return "spans" if values.dtype.kind == "m" or hasattr(first, "days") else "numbers"
 
 
@@ -80,6 +83,7 @@ def operand(name: str, array: Any, cube: xr.DataArray, dim: str, own_length: boo
     if not isinstance(array, xr.DataArray):
         if np.shape(array) != (cube.sizes[dim],):
             raise ValueError(f"{name} has shape {np.shape(array)}, but must be a DataArray or a vector along {dim!r}.")
+        check_indexes(f"The cube's {dim!r}", cube[dim], name, array)
         array = xr.DataArray(np.asarray(as_numbers(name, array)), dims=dim)
     if dim not in array.dims or not set(array.dims) <= set(cube.dims):
         raise ValueError(f"{name} has dimensions {array.dims}, but needs {dim!r} and no others than {cube.dims}.")

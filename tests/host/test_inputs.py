@@ -74,6 +74,7 @@ def test_no_observations():
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     monkeypatch.setattr(sizes, "CPU_CHUNK_BYTES", 2**14)
+    monkeypatch.setattr(sizes, "ACCELERATOR_CHUNK_BYTES", 2**14)
 
 
 @pytest.mark.parametrize("kind", ["memmap", "sparse", "transposed"])

@@ -102,6 +102,7 @@ def test_chunks_and_tracing_change_nothing(kind, case):
     fit = case.fit(kind)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sizes, "CPU_CHUNK_BYTES", 1)
+        patch.setattr(sizes, "ACCELERATOR_CHUNK_BYTES", 1)
         chunked = case.fit(kind)
     assert_same(case, kind, fit, outcome(case, chunked))
     with jax.enable_x64(True):

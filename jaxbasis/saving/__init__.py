@@ -1,0 +1,40 @@
+"""Results as files. `docs/format.md` is the schema: to change what a name there means, raise `VERSION`, and migrate."""
+
+import os
+from typing import Any
+
+from jaxbasis.saving import archive, format_1, results
+from jaxbasis.saving.values import Functions, Reader, Refusal, Writer
+
+VERSION = 2
+
+
+def load(path: archive.Place, functions: Functions | None = None) -> Any:
+    """The `Fit` or `Selection` that `save` wrote to `path`.
+
+    Args:
+        path: the file.
+        functions: for each `Custom` term, its `fn` under that function's name, since a file holds no code.
+    """
+    found = read(path, functions)[0]
+    return found[0] if len(found) == 1 else found
+
+
+def save(saved: tuple[Any, ...], path: archive.Place, notes: Any = None) -> None:
+    """Write some results, and any notes that JSON can hold."""
+    writer = Writer()
+    document = {"results": [results.write(each, writer) for each in saved], "notes": notes}
+    archive.write(path, VERSION, document, writer.arrays)
+
+
+def read(path: archive.Place, functions: Functions | None = None) -> tuple[tuple[Any, ...], Any]:
+    """The results and the notes."""
+    with open(path, "rb") as file:
+        try:
+            version, document, arrays = archive.read(file, VERSION)
+            document, reader = format_1.migrate(document) if version == 1 else document, Reader(arrays, functions or {})
+            return tuple(results.read(each, reader) for each in document["results"]), document["notes"]
+        except Refusal as refusal:
+            raise ValueError(f"{os.fspath(path)} {refusal}") from None
+        except Exception as error:
+            raise ValueError(f"{os.fspath(path)} is damaged, or was not saved by jaxbasis: {error}") from error

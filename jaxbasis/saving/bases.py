@@ -1,0 +1,67 @@
+"""Bases in a file. Each table gives, for a key of the file, the attribute that holds that quantity."""
+
+from typing import Any
+
+from jaxbasis.bases.basis import Basis, Composite, Product, Sum
+from jaxbasis.bases.bspline import BSpline
+from jaxbasis.bases.custom import Custom
+from jaxbasis.bases.factor import Factor
+from jaxbasis.bases.fourier import Fourier
+from jaxbasis.bases.linear import Linear
+from jaxbasis.bases.natural_spline import NaturalSpline
+from jaxbasis.bases.penalised_products import ByVariable, Tensor, Varying
+from jaxbasis.bases.polynomial import Polynomial
+from jaxbasis.bases.pspline import PSpline
+from jaxbasis.bases.rbf import RBF
+from jaxbasis.bases.ridge import Ridge, ShrunkLinear, Textbook
+from jaxbasis.bases.truncated_power import TruncatedPower
+from jaxbasis.saving.values import Reader, Writer, unknown
+
+
+def _same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+_EVERY_TERM = {"variables": "cols", "origin": "origin", "time_zone": "zoned"}
+_LINEAR = _same("shift", "scale")
+_SPLINE = _same("degree", "knots", "boundary") | {"knot_count": "count", "in_use": "used"}
+_TERMS: dict[str, tuple[Any, dict[str, str]]] = {
+    "linear": (Linear, _LINEAR),
+    "ridge_linear": (ShrunkLinear, _LINEAR),
+    "polynomial": (Polynomial, _same("degree", "middle", "radius") | {"in_use": "used"}),
+    "b_spline": (BSpline, _SPLINE),
+    "natural_spline": (NaturalSpline, _SPLINE),
+    "truncated_power": (TruncatedPower, _SPLINE),
+    "p_spline": (PSpline, _same("n_basis", "degree", "penalty_order", "periodic", "boundary")),
+    "radial": (RBF, _same("centers", "width", "width_axes", "scale") | {"center_count": "count", "in_use": "used"}),
+    "fourier": (Fourier, _same("harmonics", "period") | {"largest_x": "reach", "in_use": "used"}),
+    "factor": (Factor, {"levels": "levels", "level_names": "spellings"}),
+    "custom": (Custom, _same("params", "param_axes", "reads_vector", "scale") | {"function": "fn", "columns": "width"}),
+}
+_COMBINATIONS: dict[str, Any] = {
+    "sum": Sum,
+    "product": Product,
+    "ridge": Ridge,
+    "unconditioned": Textbook,
+    "tensor": Tensor,
+    "smooth_times_plain": Varying,
+    "smooth_by_variable": ByVariable,
+}
+_KINDS = {made: kind for kind, made in _COMBINATIONS.items()} | {made: kind for kind, (made, _) in _TERMS.items()}
+
+
+def write(basis: Basis, writer: Writer) -> dict[str, Any]:
+    if (kind := _KINDS.get(type(basis))) is None:
+        raise TypeError(f"{basis!r} cannot be saved: a file has no way to hold a {type(basis).__name__}.")
+    if isinstance(basis, Composite):
+        return {"kind": kind, "parts": [write(part, writer) for part in basis.parts]}
+    return {"kind": kind} | writer.fields(basis, _EVERY_TERM | _TERMS[kind][1])
+
+
+def read(record: dict[str, Any], reader: Reader) -> Basis:
+    if (kind := record["kind"]) in _COMBINATIONS:
+        return _COMBINATIONS[kind]._of(parts=tuple(read(part, reader) for part in record["parts"]))
+    if kind not in _TERMS:
+        raise unknown("basis", kind)
+    made, names = _TERMS[kind]
+    return made._of(**reader.fields(record, _EVERY_TERM | names), **({"centred": True} if made is PSpline else {}))

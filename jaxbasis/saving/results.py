@@ -1,0 +1,109 @@
+"""Fits and selections in a file. Each table gives, for a key of the file, the attribute that holds that quantity."""
+
+from typing import Any
+
+from jaxbasis.bases.model import Model, Tuning
+from jaxbasis.engine.estimate import Estimate, Frame, Reported, Smoothing
+from jaxbasis.engine.select import Winners
+from jaxbasis.engine.verdict import Verdict
+from jaxbasis.likelihood.criteria import Statistics
+from jaxbasis.likelihood.families import FAMILIES
+from jaxbasis.results.fit import Fit
+from jaxbasis.results.selection import Members, Selection
+from jaxbasis.saving import bases
+from jaxbasis.saving.values import Reader, Writer, unknown
+from jaxbasis.solvers.solver import Progress
+
+Record = dict[str, Any]
+
+_PLAIN = "n", "rank", "edf", "status", "rss", "r_squared", "loglik", "aic", "aicc", "bic", "gcv", "deviance", "theta"
+_RENAMED = {"root_dispersion": "error_scale", "mad_scale": "sigma", "pearson_dispersion": "pearson"}
+_GROUPS: dict[str, tuple[Any, dict[str, str]]] = {
+    "statistics": (Statistics, {name: name for name in _PLAIN} | _RENAMED),
+    "smoothing": (Smoothing, {"lambda": "values", "edf_lost": "lost", "edf_added": "added", "is_gram": "deferred"}),
+    "basis_search": (Tuning, {"parameters": "parameters", "steps": "steps", "converged": "converged"}),
+    "descent": (Progress, {"steps": "steps", "losses": "losses"}),
+}
+_DESIGN = {"factor": "factor", "null_tolerance": "slack", "column_means": "means", "recession": "recession"}
+_MODEL = {"intercept": "intercept", "smoothing_criterion": "criterion"}
+_CHOICE = {"scores": "scores", "best": "best"}
+
+
+def write(result: Fit | Selection, writer: Writer) -> Record:
+    if isinstance(result, Selection):
+        return _write_selection(result, writer)
+    estimate = result._reported.estimate
+    return (
+        {"kind": "fit"}
+        | _write_frame(estimate.frame, writer)
+        | writer.fields(estimate, {"working_coefficients": "coef"})
+        | writer.fields(result._reported, {"coefficients": "coef", "dropped": "dropped"})
+        | _write_groups(writer, statistics=estimate.statistics, descent=estimate.progress)
+    )
+
+
+def read(record: Record, reader: Reader) -> Fit | Selection:
+    if record["kind"] == "selection":
+        return _read_selection(record, reader)
+    if record["kind"] != "fit":
+        raise unknown("result", record["kind"])
+    working, coef, dropped = (reader.value(record[key]) for key in ("working_coefficients", "coefficients", "dropped"))
+    statistics, progress = (_read_group(record, key, reader) for key in ("statistics", "descent"))
+    return Fit(Reported(Estimate(_read_frame(record, reader), working, statistics, progress), coef, dropped))
+
+
+def _write_selection(selection: Selection, writer: Writer) -> Record:
+    def group(winners: Winners, members: Members) -> Record:
+        listed = {} if members.capacities is None else {"positions": "positions", "sizes": "capacities"}
+        return (
+            writer.fields(members, listed)
+            | _write_frame(winners.frames, writer)
+            | writer.fields(winners, _CHOICE | {"working_coefficients": "coef"})
+            | _write_groups(writer, statistics=winners.statistics)
+        )
+
+    return (
+        {"kind": "selection", "criterion": selection.criterion}
+        | writer.fields(selection._verdict, _CHOICE | {"best_group": "group"})
+        | _write_groups(writer, statistics=selection._verdict.statistics)
+        | {"groups": list(map(group, selection._winners, selection._members))}
+    )
+
+
+def _read_selection(record: Record, reader: Reader) -> Selection:
+    choice = reader.fields(record, _CHOICE | {"best_group": "group"})
+    verdict, winners, members = Verdict(**choice, statistics=_read_group(record, "statistics", reader)), [], []
+    for group in record["groups"]:
+        own = reader.fields(group, _CHOICE | {"working_coefficients": "coef"})
+        frames, statistics = _read_frame(group, reader), _read_group(group, "statistics", reader)
+        winners.append(Winners(**own, frames=frames, statistics=statistics))
+        positions = reader.value(group.get("positions")) or range(verdict.scores.shape[-1])
+        members.append(Members(positions, reader.value(group.get("sizes"))))
+    return Selection(record["criterion"], verdict, tuple(winners), tuple(members))
+
+
+def _write_frame(frame: Frame, writer: Writer) -> Record:
+    model = frame.model
+    return (
+        {"basis": bases.write(model.basis, writer), "family": {"kind": model.family}}
+        | writer.fields(model, _MODEL)
+        | writer.fields(frame, _DESIGN)
+        | _write_groups(writer, smoothing=frame.smoothing, basis_search=model.tuning)
+    )
+
+
+def _read_frame(record: Record, reader: Reader) -> Frame:
+    if (family := record["family"]["kind"]) not in FAMILIES:
+        raise unknown("family", family)
+    basis, tuning = bases.read(record["basis"], reader), _read_group(record, "basis_search", reader)
+    model = Model._of(basis=basis, tuning=tuning, smoothing=None, family=family, **reader.fields(record, _MODEL))
+    return Frame(model, smoothing=_read_group(record, "smoothing", reader), **reader.fields(record, _DESIGN))
+
+
+def _write_groups(writer: Writer, **groups: Any) -> Record:
+    return {key: writer.fields(group, _GROUPS[key][1]) for key, group in groups.items() if group is not None}
+
+
+def _read_group(record: Record, key: str, reader: Reader) -> Any:
+    made, names = _GROUPS[key]
+    return made(**reader.fields(record[key], names)) if key in record else None

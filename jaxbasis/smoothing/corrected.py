@@ -1,0 +1,65 @@
+"""The degrees of freedom that choosing λ by REML adds to a criterion (Wood, Pya and Säfken, 2016).
+
+Let R be the triangular factor of G + S, and Aₖ = R⁻ᵀSₖR⁻¹. The uncertainty of ρ = log λ adds two terms to the
+covariance of ω: one as it moves the mean, and one as it moves R⁻¹. Each adds its trace with G to the edf.
+
+The second term needs the diagonal of each Aₖ, which depends on the order of the columns. Among a smooth's B-splines it
+is nearly constant, so its mean stands in for it here. All the rest are traces, which are the same in any coordinates.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxbasis.core.arrays import divide, einsum
+from jaxbasis.smoothing.criteria import Standardised, crossed, loss_and_volume_slopes
+from jaxbasis.solvers.elimination import invert_definite
+
+Pairs = Float[Array, "penalties penalties batch"]
+
+# As in mgcv, the second term takes ρ to have at least this precision, since the score is flat where λ is infinite.
+_PRIOR = 0.1
+
+
+class Moments(NamedTuple):
+    """Of a fit whose coefficients are in units of the noise. A is the sum of the Aₖ."""
+
+    hessian: Pairs
+    """Of the REML score, if the noise were known."""
+    roughness: Float[Array, "penalties batch"]
+    """ωᵀSₖω."""
+    shifts: Pairs
+    """(dω / dρₖ)ᵀ G (dω / dρₗ)."""
+    first: Float[Array, "penalties batch"]
+    """tr Aₖ."""
+    second: Pairs
+    """tr AₖAₗ."""
+    third: Pairs
+    """tr AₖAₗA."""
+
+
+def moments_of(fit: Standardised) -> Moments:
+    u, v, shares = fit
+    (roughness, loss), (_, volume) = loss_and_volume_slopes(fit)
+    squared = einsum("ikb,jkb->ijb", v, v)
+    first = (shares * jnp.diagonal(v).T[None]).sum(1)
+    pairs = u[:, None] * (v - squared) * u[None], v**2, v * squared
+    shifts, second, third = (crossed(shares, each) for each in pairs)
+    return Moments((loss + volume) / 2, roughness, shifts, first, second, third)
+
+
+def added_df(moments: Moments, blocks: Float[Array, "penalties p batch"], spare: Array | None) -> Array:
+    """`blocks` is 1 at the columns of each penalty's smooth. If the noise is estimated, `spare` is n less the free."""
+    hessian, roughness, shifts, first, second, third = moments
+    if spare is not None:
+        hessian = hessian - divide(roughness[:, None] * roughness[None], 2 * spare[None, None])
+    diagonals = blocks * divide(first, blocks.sum(1))[:, None]
+    overlaps = einsum("kib,lib->klb", diagonals, diagonals * (diagonals.sum(0, keepdims=True) / 12 - 1 / 4))
+    prior = _PRIOR * jnp.eye(len(hessian), dtype=hessian.dtype)[:, :, None]
+    # One elimination serves both, as a batch twice as long.
+    inverses = invert_definite(jnp.concatenate([hessian, hessian + prior], 2))
+    terms = (inverses * jnp.concatenate([shifts, second / 2 - third / 3 + overlaps], 2)).sum((0, 1))
+    # It is at most what a test adds to the edf, tr A − tr A².
+    return jnp.maximum(jnp.minimum(terms.reshape(2, -1).sum(0), first.sum(0) - second.sum((0, 1))), 0)
