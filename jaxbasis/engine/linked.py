@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxbasis.bases.model import Model
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide
-from jaxbasis.core.pytree import choose, datasets, spread
+from jaxbasis.core.pytree import choose_last, datasets, spread
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.engine.estimate import Estimate, blank_unanswered, penalty_of, standing
@@ -19,12 +19,13 @@ from jaxbasis.likelihood.families import LINKED
 from jaxbasis.likelihood.family import Family
 from jaxbasis.likelihood.status import Status, is_usable
 from jaxbasis.smoothing import laplace
+from jaxbasis.smoothing.newton import Found
 from jaxbasis.smoothing.solve import Problem
 from jaxbasis.solvers import irls
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.irls import Observed
-from jaxbasis.solvers.separation import find_separation, no_separation
+from jaxbasis.solvers.separation import Separation, find_separation, no_separation
 from jaxbasis.solvers.solver import Solver
 
 # The range of log θ. At the top a negative binomial is Poisson for all purposes.
@@ -51,12 +52,11 @@ def fit_linked(model: Model, design: Design, sample: Sample, solver: Solver, fal
     unknowns = laplace.Unknowns(family, model.penalised.sum(0) > 0, penalised and given is None, shaped)
     mean = divide((weights * y).sum(1), weights.sum(1))
     skip, extreme = invalid | (sample.n == 0), _is_extreme(family, mean) & model.spans_constant
-    optimum = _optimise(model, unknowns, setting, sample, skip if fallback else skip | extreme, fallback)
-    (setting, coef, kept, converged, _, settled), data = optimum, optimum.setting.data
-    progress, level = None, _null_level(family, data, mean, model.spans_constant)
+    setting, coef, kept, converged, separation, settled = _optimise(
+        model, unknowns, setting, sample, skip if fallback else skip | extreme, fallback
+    )
+    data, progress, level = setting.data, None, _null_level(family, setting.data, mean, model.spans_constant)
     eta = data.eta(lax.stop_gradient(coef) if isinstance(solver, Descent) else coef)
-    separation = no_separation(data) if data.side is None else find_separation(data, unknowns.linearise(data, eta))
-    converged &= ~optimum.unpenalised | separation.found
     if isinstance(solver, Descent):
         found, arrived, progress = _descend(solver, family, *lax.stop_gradient((data, eta, level)))
         coef, converged = irls.as_root(unknowns.linearise, data, found, kept), converged & arrived
@@ -79,8 +79,10 @@ def fit_linked(model: Model, design: Design, sample: Sample, solver: Solver, fal
     counts = sample.n, rank, edf, jnp.where(skip | converged, status, int(Status.NOT_CONVERGED))
     # In the limit, the rows that are separated have no deviance, and neither has a constant if all of y is extreme.
     null = _deviance(family, data, _flat_eta(data, level if model.intercept else jnp.zeros_like(level)))
-    limit = data if data.side is None else data._replace(weights=jnp.where(separation.rows, 0, weights))
-    deviances = _deviance(family, limit, eta), jnp.where(extreme & model.intercept, 0, null)
+    deviances = (
+        _deviance(family, _without(setting, separation).data, eta),
+        jnp.where(extreme & model.intercept, 0, null),
+    )
     found = linked_statistics(unknowns, data, eta, *deviances, frame.added_df, *spread(counts, count))
     settled = skip | (settled & solution.settled & (converged | fallback))
     return Estimate(frame, blank_unanswered(coef, found), found, progress), settled
@@ -91,8 +93,7 @@ class _Optimum(NamedTuple):
     coef: Array
     kept: Array
     converged: Array
-    unpenalised: Array
-    """Whether the search asked for no penalty at all. With no noise to vanish, only separation does that."""
+    separation: Separation
     settled: Array
 
 
@@ -118,25 +119,71 @@ def _optimise(
         ends = [end + 0 * shape for end in _THETA] if family.has_theta else [shape - _DISPERSION, shape + _DISPERSION]
         bounds.append(jnp.stack(ends))
     if not starts:
-        coef, converged = unknowns.iterate(fixed.at(unknowns, lam).data, coef, skip, fallback)
+        coef, converged, separation = _to_limit(unknowns, fixed.at(unknowns, lam).data, coef, skip, fallback)
         setting = setting.at(unknowns, lam)
-        coef = irls.as_root(unknowns.linearise, setting.data, coef, kept)
-        return _Optimum(setting, coef, kept, converged, jnp.zeros_like(converged), settled)
-    (low, high), start, gone = jnp.concatenate(bounds, axis=1), jnp.concatenate(starts), jnp.zeros(data.y.shape, bool)
-    if data.side is not None:
-        # Rows that are separated are so at any λ or θ, and say nothing of them. The search goes without those rows.
-        coef, _ = unknowns.iterate(own := fixed.at(unknowns, start).data, coef, skip, fallback)
-        gone = find_separation(own, unknowns.linearise(own, own.eta(coef))).rows
-    searched = setting._replace(data=setting.data._replace(weights=jnp.where(gone, 0, setting.data.weights)))
-    empty = ~(searched.data.weights > 0).any(1)
-    found = laplace.search(unknowns, lax.stop_gradient(searched), start, (low, high), coef, skip | empty, fallback)
-    rho, coef = jnp.where(empty[None], high, found.rho), choose(gone.any(1), coef, found.notes.T)
-    coef, arrived = unknowns.iterate(fixed.at(unknowns, rho).data, coef, skip, fallback)
-    converged = arrived & (empty | (found.done & jnp.isfinite(found.value)))
-    inside = (rho > low) & (rho < high) & converged[None]
-    setting = setting.at(unknowns, laplace.as_optimum(unknowns, searched, rho, inside, coef, kept))
-    coef = irls.as_root(unknowns.linearise, setting.data, coef, kept)
-    return _Optimum(setting, coef, kept, converged, (rho <= low).any(0) & (not family.has_dispersion), settled)
+        return _Optimum(
+            setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, separation, settled
+        )
+    low, high = jnp.concatenate(bounds, axis=1)
+    found, separation = _search(unknowns, fixed, jnp.concatenate(starts), (low, high), coef, skip, fallback)
+    # With no noise to vanish, only separation asks for no penalty at all.
+    penalised = (found.rho > low)[: len(low) - unknowns.shape].all(0)
+    converged = found.done & (penalised | separation.found | family.has_dispersion)
+    inside, coef = (found.rho > low) & (found.rho < high) & converged[None], found.notes.T
+    rho = laplace.as_optimum(unknowns, _without(setting, separation), found.rho, inside, coef, kept)
+    setting = setting.at(unknowns, rho)
+    return _Optimum(
+        setting, irls.as_root(unknowns.linearise, setting.data, coef, kept), kept, converged, separation, settled
+    )
+
+
+def _to_limit(
+    unknowns: laplace.Unknowns, data: Observed, coef: Array, skip: Array, fallback: bool
+) -> tuple[Array, Array, Separation]:
+    coef, arrived = unknowns.iterate(data, coef, skip, fallback)
+    if data.side is None:
+        return coef, arrived, no_separation(data)
+    return coef, arrived, find_separation(data, unknowns.linearise(data, data.eta(coef)))
+
+
+def _search(
+    unknowns: laplace.Unknowns,
+    setting: laplace.Setting,
+    start: Array,
+    bounds: Any,
+    coef: Array,
+    skip: Array,
+    fallback: bool,
+) -> tuple[Found, Separation]:
+    """The best λ and shape, with the coefficients there as its notes."""
+
+    def fit(best: Found) -> tuple[Found, Separation]:
+        data, idle = setting.at(unknowns, best.rho).data, skip if fallback else skip | ~best.done
+        coef, arrived, separation = _to_limit(unknowns, data, best.notes.T, idle, fallback)
+        return best._replace(done=best.done & arrived, notes=coef.T), separation
+
+    def seek(first: Found, separation: Separation) -> Found:
+        # Rows that are separated are so at any λ or θ, and say nothing of them. If all are, the stiffest curve serves.
+        rest = _without(setting, separation)
+        empty = ~(rest.data.weights > 0).any(1)
+        found = laplace.search(unknowns, rest, start, bounds, first.notes.T, skip | empty, fallback)
+        rho, done = jnp.where(empty[None], bounds[1], found.rho), empty | (found.done & jnp.isfinite(found.value))
+        return Found(rho, found.value, done, choose_last(separation.found, first.notes, found.notes))
+
+    def round_of(index: Array, state: tuple[Found, Separation]) -> tuple[Found, Separation]:
+        best, separation = fit(state[0])
+        return lax.cond(index == 0, seek, lambda best, _: best, best, separation), separation
+
+    state = Found(start, start[0], skip, coef.T), no_separation(setting.data)
+    # A loop compiles the fits before and after the search once.
+    return fit(seek(*state)) if setting.data.side is None else loops.fori_loop(0, 2, round_of, state)
+
+
+def _without(setting: laplace.Setting, separation: Separation) -> laplace.Setting:
+    if (data := setting.data).side is None:
+        return setting
+    weights = jnp.where(separation.rows, 0, data.weights)
+    return setting._replace(data=data._replace(weights=weights, counts=None if data.counts is None else weights))
 
 
 def _is_extreme(family: Family, mean: Array) -> Array:

@@ -20,6 +20,7 @@ from jax.extend.core import jaxpr_as_fun, jaxprs_in_params
 from jaxbasis import evaluator
 from jaxbasis.core.tracing import collector_paused
 from jaxbasis.host import compiler
+from jaxbasis.host.fork import is_forked, refuse_if_forked
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.packing import Layout, layout_of, pack, unpack
 
@@ -56,7 +57,7 @@ class Program:
         mode = compile_mode()
         if mode == "always" or platform != "cpu":
             return 0
-        return math.inf if mode == "never" else max(self._credit, 0) / chunks
+        return math.inf if is_forked() or mode == "never" else max(self._credit, 0) / chunks
 
     def evaluate(
         self, leaves: Sequence[np.ndarray], allowance: float, stop: threading.Event | None = None
@@ -74,6 +75,7 @@ class Program:
 
     def run_chunk(self, leaves: Sequence[np.ndarray], platform: str) -> list[Any]:
         """Compiled. The results are JAX arrays, which may not be ready yet."""
+        refuse_if_forked()
         if platform not in self._compiled:
             options = compiler.ONE_CORE if platform == "cpu" else None
             self._compiled.setdefault(platform, compiler.jit(jaxpr_as_fun(self.jaxpr), options))
@@ -81,6 +83,7 @@ class Program:
 
     def run_one(self, leaves: Sequence[np.ndarray], platform: str, length: int) -> list[Any]:
         """Compiled, for one dataset of that length."""
+        refuse_if_forked()
         if (key := (platform, length <= _SHORT)) not in self._compiled:
             options = compiler.ONE_SHORT_DATASET if length <= _SHORT else compiler.ONE_DATASET
             packed = functools.partial(_packed, self.jaxpr, self._inputs)

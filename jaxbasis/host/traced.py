@@ -13,6 +13,7 @@ from jaxbasis.core.arrays import is_traced, opaque
 from jaxbasis.core.pytree import Data, Tree, datasets
 from jaxbasis.core.rules import thrifty
 from jaxbasis.host import compiler
+from jaxbasis.host.fork import refuse_if_forked
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import default_device
 from jaxbasis.host.sizes import chunk_length
@@ -22,6 +23,7 @@ _FOLDED = 64
 
 
 def map_traced(kernel: Kernel, parameters: Any, data: Data, bytes_each: int) -> Any:
+    refuse_if_forked()
     if (layout := _layout(jax.tree.leaves((data, parameters)))) is None:
         return _map_locally(kernel, bytes_each, parameters, data)
     return _map_shards(kernel, bytes_each, *layout, parameters, data)

@@ -4,7 +4,7 @@ With h the half deviance and a the precision, the score is
 
     a(Σwh + ωᵀSω / 2) − saturated + volume / 2 + (free / 2) log a.
 
-Its gradient is exact. The search's Hessian leaves out how the weights move, which costs a step or two and no accuracy.
+Its gradient is exact. The search's Hessian leaves out how the weights move, which usually costs a step or two.
 """
 
 from collections.abc import Callable
@@ -117,11 +117,20 @@ def search(
         return newton.Look(jnp.where(arrived, value, jnp.inf), gradient, hessian, coef.T)
 
     # A saturated log-likelihood is a sum of terms of about this size.
-    size, block = 10 * setting.data.weights.sum(1), irls.block_of(len(coef), setting.data.y.shape[1] * 2, 8)
+    size, block = 10 * setting.data.weights.sum(1), irls.block_of(coef, setting.data.y.shape[1] * 2)
 
     def descend(start: newton.Rho, skip: Array, notes: Array) -> newton.Found:
         return newton.minimise(
-            look, start, bounds, size, skip, notes, block=block, last_gain=_LAST_GAIN, failure_cost=_FAILURE_COST
+            look,
+            start,
+            bounds,
+            size,
+            skip,
+            notes,
+            block=block,
+            last_gain=_LAST_GAIN,
+            failure_cost=_FAILURE_COST,
+            approximate=True,
         )
 
     if not unknowns.smoothing:
@@ -173,7 +182,7 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
     eta, zero = data.eta(coef), jnp.zeros_like(coef[:, 0])
     roughness = zero if data.penalty is None else (data.penalty * coef**2).sum(1) / 2
     volume, free, gradients, curvatures = zero, zero, [], jnp.zeros((0, 0, len(coef)), coef.dtype)
-    through_weights = zero
+    through_weights, fading = zero, zero
 
     if data.penalty is not None:
         (_, weights), (_, steeper) = jax.jvp(lambda eta: family.slopes(data.y, eta, data.shape), (eta,), (1 + 0 * eta,))
@@ -189,6 +198,8 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
         if family.has_theta:
             moved = jax.jvp(lambda shape: family.slopes(data.y, eta, shape), (data.shape,), (data.shape,))[1]
             through_weights = (pull * data.design.rmatvec(data.weights * moved[0])).sum(0) + (reach * moved[1]).sum(1)
+            # That fades as 1 / θ where θ is above the means, and stays where the weights are in proportion to θ.
+            fading = 1 - jnp.minimum(divide((reach * abs(moved[1])).sum(1), (reach * weights).sum(1)), 1)
         if unknowns.smoothing:
             fit = standardised(solution, setting.smoothing, setting.penalty, unknowns.penalised)
             fit = fit._replace(coef=fit.coef * jnp.sqrt(data.shape.T) if family.has_dispersion else fit.coef)
@@ -207,6 +218,5 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
     if not unknowns.shape:
         return given_coef(log_shape) + volume, gradients[0], curvatures
     (value, slope), (_, bend) = newton.with_slope(newton.with_slope(given_coef))(log_shape)
-    # What θ does through the weights matters only where θ is large, and there it goes as 1 / θ.
-    hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend - through_weights)
+    hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend - fading * through_weights)
     return value + volume, jnp.concatenate([*gradients, (slope + through_weights)[None]]), hessian

@@ -16,7 +16,7 @@ from jaxbasis.solvers.elimination import solve_definite
 Rho = Float[Array, "penalties batch"]
 
 _LONGEST_STEP, _SHORTEST_STEP = 3, 1e-5
-_MOST_STEPS = 100
+_TRUSTED_STEPS, _MOST_STEPS = 10, 100
 # The search ends with a step that promises less than this. What is then left is about its square.
 _LAST_GAIN = {"float64": 1e-9, "float32": 1e-4}
 
@@ -41,6 +41,8 @@ class _Walk(NamedTuple):
     step: Rho
     reach: Float[Array, "1 batch"]
     taken: Array
+    slopes: tuple[Rho, Array] | None
+    """The best point's gradient, and the Hessian that BFGS has learnt."""
 
 
 def minimise(
@@ -54,42 +56,62 @@ def minimise(
     block: int | None = None,
     last_gain: float = 0,
     failure_cost: int = 1,
+    approximate: bool = False,
 ) -> Found:
     """`look(rho, notes, index)` sees all the datasets at once, or a `block` of them.
 
     The value is a sum of about `size`, which says how much of it is rounding. A dataset to `skip` keeps it at inf.
-    A look that finds no finite value uses up `failure_cost` of the steps.
+    A look that finds no finite value uses up `failure_cost` of the steps. A Hessian that is `approximate` may
+    send a search to and fro, so one that goes on for long turns to BFGS.
     """
     zeros = jnp.zeros_like(start)
     limits = bounds[0] + zeros, bounds[1] + zeros, size + zeros[0], longest + zeros[:1]
 
     def advance(index: Any, walk: _Walk) -> _Walk:
-        (best, step, reach, taken), (low, high, size, longest) = walk, (each[..., index] for each in limits)
+        (best, step, reach, taken, slopes), (low, high, size, longest) = walk, (each[..., index] for each in limits)
         rho = jnp.clip(best.rho + step, low, high)
         seen = look(rho, best.notes, index)
         better = (seen.value <= best.value + 16 * eps(rho) * (abs(best.value) + size)) & jnp.isfinite(seen.value)
-        onward = _step(seen, rho, (low, high))
+        hessian = seen.hessian
+        if slopes is not None:
+            diagonal = jnp.eye(len(rho), dtype=rho.dtype)[:, :, None] * abs(hessian)
+            learnt = choose_last(
+                taken >= _TRUSTED_STEPS, _bfgs(slopes[1], rho - best.rho, seen.gradient - slopes[0]), diagonal
+            )
+            hessian = choose_last(taken >= _TRUSTED_STEPS, learnt, hessian)
+            slopes = choose_last(better, seen.gradient, slopes[0]), learnt
+        onward = _step(seen, hessian, rho, (low, high))
         arrived = ~(-(seen.gradient * onward).sum(0) > max(last_gain, _LAST_GAIN[rho.dtype.name]))
         reach = jnp.where(better[None], jnp.minimum(1.5 * reach, longest), abs(step).max(0, keepdims=True) / 4)
         step = jnp.where(better[None], onward, step)
         step = step * jnp.minimum(divide(reach, abs(step).max(0, keepdims=True)), 1)
         moved = Found(jnp.where(arrived[None], jnp.clip(rho + step, low, high), rho), seen.value, arrived, seen.notes)
         best = choose_last(better, moved, best._replace(done=reach[0] < _SHORTEST_STEP))
-        return _Walk(best, step, reach, taken + jnp.where(jnp.isfinite(seen.value), 1, failure_cost))
+        return _Walk(best, step, reach, taken + jnp.where(jnp.isfinite(seen.value), 1, failure_cost), slopes)
 
     first = Found(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), notes)
-    walk = _Walk(first, zeros, limits[3], jnp.zeros(start.shape[1], jnp.int32))
+    slopes = (zeros, zeros[None] * zeros[:, None]) if approximate else None
+    walk = _Walk(first, zeros, limits[3], jnp.zeros(start.shape[1], jnp.int32), slopes)
     block = block or start.shape[1]
     return until_done(advance, lambda walk: ~walk.best.done & (walk.taken < _MOST_STEPS), walk, block, last=True).best
+
+
+def _bfgs(hessian: Array, moved: Rho, change: Rho) -> Array:
+    """A positive definite Hessian, updated for a `change` of the gradient, with Powell's damping."""
+    pushed = (hessian * moved[None]).sum(1)
+    expected, met = ((each * moved).sum(0, keepdims=True) for each in (pushed, change))
+    change = jnp.where(met > expected / 5, change, pushed + divide(0.8 * expected, expected - met) * (change - pushed))
+    gained, lost = (divide(each[None] * each[:, None], (each * moved).sum(0)[None, None]) for each in (change, pushed))
+    return jnp.where(jnp.isfinite(gained).all((0, 1), keepdims=True), hessian + gained - lost, hessian)
 
 
 def is_held(rho: Rho, gradient: Rho, bounds: tuple[Rho, Rho]) -> Bool[Array, "penalties batch"]:
     return ((rho <= bounds[0]) & (gradient > 0)) | ((rho >= bounds[1]) & (gradient < 0))
 
 
-def _step(seen: Look, rho: Rho, bounds: tuple[Rho, Rho]) -> Rho:
+def _step(seen: Look, hessian: Array, rho: Rho, bounds: tuple[Rho, Rho]) -> Rho:
     moving = ~is_held(rho, seen.gradient, bounds)
-    step = -solve_definite(seen.hessian, seen.gradient, moving)
+    step = -solve_definite(hessian, seen.gradient, moving)
     # Far from its minimum a score goes as exp(±ρ), on which Newton's steps are of length 1 for ever.
     curvature = jnp.diagonal(seen.hessian).T
     far = (abs(abs(curvature) - abs(seen.gradient)) < abs(seen.gradient) / 20) & (step * seen.gradient < 0)

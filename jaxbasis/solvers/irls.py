@@ -24,8 +24,9 @@ _ARRIVED = {"float64": 1e-4, "float32": 3e-3}
 _SAFE_STEP, _LONGEST_STEP = 1, 10
 # The likelihood is at its limit if long steps keep gaining less than this much deviance.
 _NO_GAIN = {"float64": 1e-8, "float32": 1e-3}
-# Newton's method needs far fewer steps than the first to reach a maximum. A limit, or reweighting, may need the second.
-_PATIENCE, _MOST_STEPS = 40, 300
+# Newton's method needs far fewer steps than the first to reach a maximum, and than the second to reach a limit.
+# Reweighting without a loss may need the third.
+_PATIENCE, _TO_A_LIMIT, _MOST_STEPS = 40, 100, 300
 # A step on fewer observations than this costs mostly its overhead.
 _WORTH_A_STEP = 2**16
 
@@ -71,8 +72,9 @@ class _Walk(NamedTuple):
     arrived: Array
 
 
-def block_of(count: int, n: int, share: int) -> int:
-    return max(count // share, _WORTH_A_STEP // n, 1)
+def block_of(coef: Float[Array, "batch p"], n: int) -> int:
+    """How many datasets take a step together. A factorisation costs about as much as p² observations."""
+    return max(len(coef) // 8, _WORTH_A_STEP // max(n, 2 * coef.shape[1] ** 2), 1)
 
 
 def usual_weight(data: Observed, information: Array) -> Float[Array, " batch"]:
@@ -129,12 +131,12 @@ def iterate(
         return choose(if_any(~safe, gains, lambda: safe) & jnp.isfinite(length), moved, halved)
 
     def going(walk: _Walk) -> Array:
-        most = _PATIENCE if loss is not None and data.side is None else _MOST_STEPS
+        most = _MOST_STEPS if loss is None else _PATIENCE if data.side is None else _TO_A_LIMIT
         return ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < most)
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
     walk = _Walk(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
-    walk = until_done(advance, going, walk, block_of(count, data.y.shape[1], 8))
+    walk = until_done(advance, going, walk, block_of(coef, data.y.shape[1]))
     return walk.coef, walk.arrived | ((walk.fruitless >= 3) & (data.side is not None))
 
 
