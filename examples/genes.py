@@ -26,7 +26,7 @@ start = time.perf_counter()
 options = {"family": "negative_binomial", "offset": np.log(library_size)}
 flat = jb.fit(jb.Polynomial(degree=0), pseudotime, counts, **options)
 smooth = jb.fit(jb.PSpline(n_basis=8), pseudotime, counts, **options)
-p = np.nan_to_num(jb.compare(flat, smooth).p_value, nan=1)
+p = jb.compare(flat, smooth).p_value
 print(f"Fitted and tested in {time.perf_counter() - start:.0f} s.\n\n{smooth.summary()}\n")
 
 called = false_discovery_control(p) < 0.05

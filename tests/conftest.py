@@ -12,7 +12,7 @@ from tests.evaluating import evaluating
 # Seeded, so that a run is the same every time. `--hypothesis-profile=long` draws many more, and afresh.
 settings.register_profile(
     "quick",
-    max_examples=25,
+    max_examples=40,
     derandomize=True,
     deadline=None,
     database=None,

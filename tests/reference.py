@@ -24,6 +24,11 @@ def cases(*, penalised, gaussian=True, modes=("single", "by_group", "by_column")
     return [pytest.param(case, id=case["id"]) for case in chosen]
 
 
+def models(*topics):
+    listed = json.loads((FOLDER / "models.json").read_text()) if FOLDER.is_dir() else []
+    return [pytest.param(case, id=case["id"]) for case in listed if case["topic"] in topics]
+
+
 def term(spec):
     kind, col = spec["kind"], spec["x"]
     if kind == "tensor":

@@ -1,5 +1,9 @@
 """Small inputs of kinds that often go wrong in fitting libraries."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +11,7 @@ import pytest
 
 import jaxbasis as jb
 from tests.evaluating import jit
-from tests.oracles import close, curves, least_squares, like_bs, quietly, slow
+from tests.oracles import as_users, close, curves, least_squares, like_bs, quietly, slow
 
 X, Y = np.arange(6.0), np.array([1.0, 3, 2, 5, 4, 7])
 RNG = np.random.default_rng(0)
@@ -213,3 +217,100 @@ def test_nanoseconds_as_integers_keep_their_resolution():
     fit = jb.fit(jb.Linear(), x, y)
     assert fit.coef[1] == pytest.approx(1e-3, 1e-12)
     close(fit.predict(x), y)
+
+
+def test_a_break_near_few_doses():
+    x = np.repeat([0, 25, 50, 100, 150, 200], 4)
+    fit = jb.search_knots(x, 2 + 0.04 * np.minimum(x, 80) + 0.08 * np.sin(np.arange(24) ** 2), degree=1)
+    assert fit.basis.knots == pytest.approx([79.0436], abs=1e-4) and fit.rss == pytest.approx(0.072, abs=5e-4)
+
+
+@slow
+@as_users
+def test_few_doses_on_a_line_have_no_break():
+    x = np.repeat([0, 25, 50, 100, 150, 200], 4)
+    fit = jb.search_knots(x, 0.04 * x + np.random.default_rng(0).normal(size=(2000, 24)), degree=1)
+    assert np.mean(fit.edf == 2) > 0.9
+
+
+@slow(after=1)
+@pytest.mark.parametrize("size", [1e-20, 1e-30, 0])
+def test_a_tiny_column_under_a_ridge(size):
+    t = np.arange(6, dtype="f4")
+    fit = jb.fit(jb.Ridge(jb.Linear([0, 1])), np.c_[t, size * np.cos(t)].astype("f4"), t**2, smoothing=1)
+    assert fit.predict(np.array([[2, 1]], "f4")) == pytest.approx([6.8018], abs=1e-4)
+    assert fit.edf == pytest.approx(1 + 17.5 / 18.5, abs=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("size", [1e-24, 1e-21, 1e-15, 1e10, 1e18])
+def test_a_ridge_in_extreme_units_is_right_or_says_that_it_is_not(size):
+    t = np.arange(12, dtype="f4")
+    with quietly():
+        plain, fit = (
+            jb.fit(jb.Ridge(jb.Linear()), np.float32(unit) * t, t / 2 + 3 * np.sin(t**2)) for unit in (1, size)
+        )
+    assert (fit.status == jb.Status.OK) == (1e-16 < size < 1e11)
+    assert fit.status or fit.edf == pytest.approx(plain.edf, abs=1e-3)
+
+
+@slow
+@pytest.mark.parametrize("level", [0, 7])
+def test_a_constant_column_under_a_ridge_has_a_gradient(level):
+    t = np.arange(6.0)
+
+    def prediction(z):
+        fit = jb.fit(jb.Ridge(jb.Linear([0, 1])), jnp.c_[t, z], t**2, smoothing=1)
+        return fit.predict(np.array([[2, level + 1]]))[0]
+
+    slope = jit(jax.grad(prediction))(jnp.full(6, float(level)))
+    assert slope == pytest.approx([2.658, -1.072, -2.802, -2.532, -0.261, 4.009], abs=1e-3)
+
+
+@slow
+@pytest.mark.parametrize("gaps", [0, 0.05])
+def test_float32_chooses_well_among_nearly_collinear_candidates(gaps):
+    x, y = curves(100, 64, gaps=gaps)
+    x, y = (x / 10).astype("f4"), y.astype("f4")
+    candidates = [jb.RBF(centers=np.linspace(0, 1, 12), width=width) for width in np.geomspace(0.03, 0.6, 16)]
+    with quietly():
+        narrow, wide = jb.select(candidates, x, y), jb.select(candidates, x.astype(float), y.astype(float))
+    assert (wide.scores[np.arange(100), narrow.best] < wide.scores.min(1) + 1).all()
+    close(narrow.predict(x), wide.predict(x), 1e-4)
+
+
+def test_no_datasets_give_empty_results():
+    x, y = curves()
+    fit, chosen = jb.fit(jb.PSpline(), x, y), jb.select([jb.Linear(), jb.BSpline(df=4)], x, y)
+    none = fit[fit.status == 5]
+    curves_of_none = (
+        none.predict(x),
+        none.predict_se(x),
+        *none.interval(x),
+        none.residuals(x, y[:0]),
+        chosen[:0].predict(x),
+    )
+    assert {each.shape for each in curves_of_none} == {(0, 60)}
+    assert none.coef_se.shape == (0, 20) and none.cov.shape == (0, 20, 20) and "0 fits" in none.summary()
+    assert jb.compare(none, none).p_value.shape == (0,)
+
+
+@slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@as_users
+def test_a_fit_in_a_forked_process_works_or_names_spawn():
+    script = """
+import multiprocessing, jax, numpy as np, jaxbasis as jb
+def slope(put):
+    try:
+        return round(float(jb.fit(jb.Linear(), np.arange(9), held if put else 2.0 * np.arange(9)).coef[1]), 6)
+    except RuntimeError as error:
+        return "spawn" in str(error)
+jax.config.update("jax_platforms", "cpu")
+held = jax.numpy.arange(9.0)
+assert slope(True) == 1
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.map(slope, [False, True]))
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=100)
+    assert run.stdout.strip() == "[2.0, True]", run.stderr

@@ -53,7 +53,7 @@ def test_a_fit_shows_its_data_curve_band_and_knots():
 def test_dates_stay_dates(zone):
     days = pd.Series(pd.date_range("2020-01-01", periods=60, tz="UTC")).dt.tz_convert(zone)
     knots = np.array(["2020-01-20", "2020-02-10"], "datetime64[us]")
-    ax = jb.plot.fit(jb.fit(jb.BSpline(knots=knots), days, Y[0]), days, Y[0])
+    ax = jb.plot.fit(jb.fit(jb.BSpline(knots=days[[19, 40]]), days, Y[0]), days, Y[0])
     assert (line(ax, "knots")[0] == knots).all() and line(ax, "fit")[0][0] == np.datetime64("2020-01-01")
     assert "Feb" in texts(ax.figure)
 

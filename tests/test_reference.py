@@ -13,6 +13,14 @@ from tests.oracles import close, quietly, slow
 pytestmark = reference.needed
 
 
+def check_aic(fit, expected, tolerance):
+    """The correction for λ is mgcv's but for a part that depends on how it orders its columns."""
+    plain, correction = expected["aic_edf"] or expected["aic"], 2 * (fit.corrected_edf - fit.edf)
+    close(fit.aic - correction, plain, tolerance)
+    share = 0.25 if " * " in repr(fit.basis) else 0.07
+    assert correction == pytest.approx(expected["aic"] - plain, rel=share, abs=1e-9)
+
+
 def check(fit, expected, fitted, predicted, tolerance=1e-8):
     assert fit.n == expected["n"] and expected["rank"] in (fit.rank, None)
     close(fitted[~np.isnan(fitted)][: len(expected["fitted"])], expected["fitted"], tolerance)
@@ -22,7 +30,7 @@ def check(fit, expected, fitted, predicted, tolerance=1e-8):
         return
     for name in ("edf", "rss", "deviance", "gcv", "sigma", "r_squared", *["loglik", "bic"] * (not expected["smooths"])):
         close(getattr(fit, name), expected[name], tolerance)
-    close(fit.aic, expected["aic_edf"] or expected["aic"], tolerance)
+    check_aic(fit, expected, tolerance)
     for name, linear in (expected["linear"] or {}).items():
         if linear:
             close(fit.coef[fit.names.index(name)], linear["coef"], tolerance)
@@ -154,7 +162,7 @@ def test_families_match_r(case):
     assert (fit.n, fit.status) == (expected["n"], jb.Status.OK)
     for name in ("edf", "deviance", "dispersion", "gcv", *["loglik", "bic"] * (not case["select"])):
         close(getattr(fit, name), expected[name], tolerance)
-    close(fit.aic, expected["aic_edf"] or expected["aic"], tolerance)
+    check_aic(fit, expected, tolerance)
     close(fit.r_squared, 1 - expected["deviance"] / expected["null_deviance"], tolerance)
     close(fit.predict(x)[expected["fitted_rows"]], expected["fitted"], tolerance)
     close(fit.predict(at["x"], scale="link"), at["link"], tolerance)
@@ -166,3 +174,22 @@ def test_families_match_r(case):
         assert float(row.split()[-1]) == pytest.approx(linear["p_value"], rel=1e-3, abs=0)
     for smooth in expected["smooths"]:
         close(fit.term_edf[smooth["term"]], smooth["edf"], tolerance)
+
+
+@pytest.mark.parametrize("case", reference.models("tests", "meaning"))
+def test_formulas_match_mgcv(case):
+    table, expected = pd.read_csv(reference.FOLDER / case["data"]), case["expect"]
+    fit = jb.tables.fit(case["formula"], table, **case["options"])[()]
+    rows, errors = table.iloc[expected["rows"]], np.array(expected["se"])
+    assert (fit.n, fit.status) == (expected["n"], jb.Status.OK)
+    # mgcv's range of x is 0.2% wider, which is nearly all of the difference.
+    assert (abs(fit.predict(rows, scale="link") - expected["link"]) < errors / 20).all()
+    np.testing.assert_allclose(fit.predict_se(rows, scale="link"), errors, rtol=0.02)
+    close(fit.design_matrix(rows) @ fit.coef, fit.predict(rows, scale="link"))
+    assert fit.edf == pytest.approx(expected["edf"], abs=0.05)
+    assert fit.aic == pytest.approx(expected["aic"] or np.nan, abs=0.1, nan_ok=True)
+    assert fit.dispersion == pytest.approx(expected["dispersion"], rel=1e-3)
+    printed = {line.split()[0].replace("[", "").replace("]", ""): line for line in fit.summary().splitlines() if line}
+    for term, estimate, error, _ in zip(*expected["coefficients"].values(), strict=True):
+        found = [float(cell) for cell in printed[term].split()[1:3]]
+        assert found == pytest.approx([estimate, error], abs=error / 50)

@@ -1,16 +1,21 @@
 import datetime
 import io
+import json
 import zipfile
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxbasis as jb
 from jaxbasis import saving
-from tests.oracles import close, curves, slow
+from jaxbasis.cli.writing import write_table
+from jaxbasis.saving import archive, bases, results
+from tests import reference
+from tests.oracles import close, curves, quietly, slow
 
 X, Y = curves()
 
@@ -56,13 +61,65 @@ def test_selections_jax_arrays_levels_and_custom_terms_survive(tmp_path):
 @pytest.mark.parametrize("which", range(6))
 def test_a_file_of_format_1_opens_whole(which):
     """Never write this file again. Its notes hold some points, and what each result said of them when it was saved."""
-    results, notes = saving.read(Path(__file__).with_name("format_1.npz"), {"waves": waves})
-    result, said = results[which], notes["said"][which]
-    assert len(results) == 6
+    held, notes = saving.read(Path(__file__).with_name("format_1.npz"), {"waves": waves})
+    result, said = held[which], notes["said"][which]
+    assert len(held) == 6
     close(result.predict(notes["x"]), said["predict"], 1e-11)
     fit = result[0].fit if isinstance(result, jb.Selection) else result
     close(fit.coef, said["coef"], 1e-9)
     close(fit.predict_se(notes["x"]), said["se"], 1e-9)
+
+
+@reference.needed
+@pytest.mark.parametrize("path", sorted((reference.FOLDER.parent / "saved").glob("*.npz")), ids=lambda path: path.stem)
+def test_users_files_of_format_1_keep_their_values_and_can_be_saved_again(path, tmp_path):
+    result, expected = jb.load(path), json.loads(path.with_name("expected.json").read_text())[path.name]
+    at = expected.pop("at")
+    for name, values in expected.items():
+        found = getattr(result, name)
+        close(found(at) if callable(found) else found, np.array(values, float), 1e-5)
+    result.save(tmp_path / "again.npz")
+    same(jb.load(tmp_path / "again.npz"), result)
+
+
+def test_the_schema_is_what_the_manual_says():
+    """A key that changes in the code must change in the manual, and after a release needs a new format."""
+    manual = (Path(__file__).parents[1] / "docs" / "format.md").read_text()
+    tables = [bases._EVERY_TERM, bases._TERMS, bases._COMBINATIONS, results._GROUPS, results._DESIGN, results._MODEL]
+    tables += [keys for _, keys in (*bases._TERMS.values(), *results._GROUPS.values())]
+    assert not [key for table in tables for key in table if f"`{key}`" not in manual]
+
+
+@slow
+def test_all_that_a_fit_holds_survives(tmp_path):
+    table = {"x": X, "z": np.cos(X), "g": np.arange(60) % 2, "t": pd.date_range("2020", periods=60, tz="UTC")}
+    smooth = jb.PSpline("x", 4)
+    basis = smooth.by("z") + smooth * jb.Factor("g") + jb.Ridge(jb.Linear("t") + jb.Polynomial("z", degree=2))
+    with quietly():
+        counts = jb.fit(basis, table, np.round(Y[:2]) * table["g"], family="poisson")
+    descent = jb.fit(smooth * jb.PSpline("z", 4), table, Y[0], solver=jb.Descent(history=True, max_steps=400))
+    stacked = jb.select(jb.BSpline(knots=[[3], [5]]), X, Y, criterion="gcv")
+    for result in (counts, descent, stacked, jb.optimize_basis(jb.RBF(centers=3), X, Y[0])):
+        result.save(tmp_path / "a.npz")
+        same(jb.load(tmp_path / "a.npz"), result)
+
+
+@pytest.mark.parametrize(("old", "new"), [("b_spline", "thin_plate"), ("gaussian", "tweedie")])
+def test_a_kind_from_a_later_release_is_named(saved, tmp_path, old, new):
+    with saved[1].open("rb") as file:
+        version, document, arrays = archive.read(file, saving.VERSION)
+    archive.write(tmp_path / "later.npz", version, json.loads(json.dumps(document).replace(old, new)), arrays)
+    with pytest.raises(ValueError, match=f"'{new}', which this jaxbasis does not have"):
+        jb.load(tmp_path / "later.npz")
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_file_that_is_replaced_keeps_its_mode(saved, tmp_path, mode):
+    (path := tmp_path / "private.csv").touch()
+    path.chmod(mode)
+    for write in (saved[0].save, lambda path: write_table(pd.DataFrame({"a": [1]}), path)):
+        write(path)
+        assert path.stat().st_mode & 0o777 == mode and path.stat().st_size
 
 
 def test_any_damage_is_harmless_or_a_clear_error(saved, tmp_path):
@@ -112,7 +169,7 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     [
         jb.BSpline(knots=[3, 5, 5, np.nan], degree=2),
         jb.NaturalSpline(df=4),
-        jb.PSpline(n_basis=7, periodic=True),
+        jb.PSpline(n_basis=7, boundary=(0, 10), periodic=True),
         jb.Linear(),
         jb.Polynomial(degree=4) + jb.Ridge(jb.TruncatedPower(knots=[4], degree=1)) + jb.PSpline(n_basis=6),
     ],

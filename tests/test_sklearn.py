@@ -45,14 +45,32 @@ def test_the_default_smooths_what_is_continuous_whatever_the_units():
     close(BasisRegressor().fit(table * units, y + Y / 100).predict(table * units), model.predict(table), 1e-6)
 
 
-def test_whole_weights_are_repeats_and_others_are_precisions():
-    x, counts = X[:, :1], np.arange(100) % 3
-    repeated = BasisRegressor().fit(x.repeat(counts, 0), Y.repeat(counts))
-    close(BasisRegressor().fit(x, Y, counts).predict(x, return_std=True), repeated.predict(x, return_std=True))
-    plain = jb.fit(jb.PSpline(0, n_basis=10), x[counts > 0], Y[counts > 0], weights=counts[counts > 0])
-    for scale in (0.1, 1e9):
-        found = BasisRegressor().fit(x, Y, scale * counts).predict(x, return_std=True)
-        close(found, [plain.predict(x), plain.predict_se(x)], 1e-6)
+@slow(after=1)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"basis": jb.NaturalSpline(df=4)},
+        {"family": "gamma"},
+        {"family": "negative_binomial"},
+        {"family": "huber", "basis": jb.NaturalSpline(df=4)},
+    ],
+)
+def test_whole_weights_are_repeats(options):
+    x, y, counts = X[:, :1], np.exp(Y) if "family" in options else Y, np.arange(100) % 4
+    y = np.random.default_rng(0).poisson(5 * y) if options.get("family") == "negative_binomial" else y
+    repeated = BasisRegressor(**options).fit(x.repeat(counts, 0), y.repeat(counts))
+    weighted = BasisRegressor(**options).fit(x, y, counts)
+    for found, expected in zip(*(each.predict(x, return_std=True) for each in (weighted, repeated)), strict=True):
+        close(found, expected, 1e-5)
+    close(weighted.fit_.coef, repeated.fit_.coef, 1e-5)
+
+
+def test_errors_are_continuous_in_the_weights():
+    sizes = np.array([0.01, 1, 1.001, 16, 16.5, 17])
+    fits = [BasisRegressor(jb.Linear()).fit(X[:, :1], Y, np.full(100, size)) for size in sizes]
+    errors = np.array([each.predict(X[:1, :1], return_std=True)[1][0] for each in fits])
+    close(errors, errors[1] * np.sqrt(98 / (100 * np.maximum(sizes, 1) - 2)))
 
 
 def test_a_frame_keeps_its_names_dates_and_categories():

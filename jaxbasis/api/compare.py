@@ -23,7 +23,7 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
 
     It is the likelihood-ratio test for "poisson" and "binomial", and an F test wherever a scale is estimated.
     Both must be fitted to the same rows and weights, and `larger` must be able to give every curve of `smaller`.
-    With penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and up to 1
+    With penalties the test is approximate: it counts 2 tr F − tr F² degrees of freedom, as mgcv does, and up to 1.5
     more for the choice of λ.
     """
     for name, fit in (("smaller", smaller), ("larger", larger)):
@@ -40,8 +40,8 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
         # A penalised fit may use few of its columns, so their number only settles a tie.
         grown = larger.edf - smaller.edf
         grows = (grown > _SAME) | (gain > _SAME) | ((grown > -_SAME) & (larger.rank > smaller.rank))
-        # Choosing λ costs up to a degree of freedom. The floor of 1 pays for that only if nothing else is added.
-        chosen = xp.clip(2 * (df - grown), 0, 1)
+        # Choosing λ costs about this much, by simulation. The floor of 1 pays for that only if nothing else is added.
+        chosen = xp.clip(3 * (df - grown), 0, 1.5)
         df = xp.maximum(df + xp.where(_unpenalised(larger) > _unpenalised(smaller), chosen, 0), 1)
         mistake = "larger has no more edf than smaller, and fits no better. Pass the smaller model first."
     else:

@@ -39,6 +39,10 @@ class Term(Basis):
     label_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that only say what things are called. If there are any, many like terms of a sum are stacked."""
 
+    def __check_init__(self) -> None:
+        # To Equinox, a default that a constructor did not set makes another pytree than one that it did.
+        vars(self).setdefault("zoned", ())
+
     @abstractmethod
     def row(self, *x: Float[Array, ""]) -> Float[Array, " m"]:
         """The textbook columns at one observation."""

@@ -17,6 +17,9 @@ from jaxbasis.likelihood.tails import t_critical
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.prediction import Request, curve_at, read_request, times_each, unit_errors_at
 
+# From these residual degrees of freedom on, Student's t alone serves for gamma noise.
+_SHORT = 40
+
 Values = Float[Any, "*batch m"]
 
 
@@ -134,7 +137,11 @@ class Curves(Batched):
         if kind == "prediction":
             xp = namespace(errors)
             errors = xp.where(xp.isnan(errors), np.nan, xp.hypot(xp.nan_to_num(errors), 1))
-        reach = times_each(t_critical(level, self._error_df) * self._inflation, self._error_scale, 0)
+        critical = t_critical(level, df := self._error_df) * self._inflation
+        if self.family == "gamma":
+            # In a short sample of skewed noise Pearson's dispersion is often far too small, and t would cover 93%.
+            critical = critical * (1 + 2 * namespace(df).maximum(1 / df - 1 / _SHORT, 0))
+        reach = times_each(critical, self._error_scale, 0)
         middle, half = self._curve(x, request), times_each(reach, errors, points)
         if asked.response == request.response:
             return middle - half, middle + half

@@ -106,8 +106,8 @@ def best_smoothing(
 def _in_range(rho: newton.Rho, balance: Balance) -> Bool[Array, " batch"]:
     """Whether each λ is a number, or else as good as 0 or infinite. Columns in extreme units may ask for neither."""
     limits = jnp.finfo(rho.dtype)
-    used = jnp.clip(rho, math.log(limits.tiny), 0.7 * math.log(limits.max))
-    return (balance.near(used) == balance.near(rho)).all(0)
+    least, most = math.log(limits.tiny), 0.7 * math.log(limits.max)
+    return ((balance.near(jnp.clip(rho, least, most)) == balance.near(rho)) & (balance.most > 0.85 * least)).all(0)
 
 
 def standardised(solution: Solution, lam: Array, penalty: Array, penalised: np.ndarray) -> Standardised:

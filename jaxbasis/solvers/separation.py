@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 from jaxbasis.core.arrays import divide, if_any, root
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.penalised import with_penalty
+from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Unrefined
 from jaxbasis.solvers.irls import Observed, Working, usual_weight
 
@@ -58,16 +59,19 @@ def _find(data: Observed, score: Array, information: Array) -> Separation:
         weights = jnp.where(faint, weight, information)
         problem = data.design, weights, jnp.where(faint, pull, 0)
         step = Unrefined().minimise(*(problem if data.penalty is None else with_penalty(*problem, data.penalty)), True)
-        moves = data.design.matvec(step.coef.T)
+        # The others gave way a little. Asking for the same moves again leaves the square of that.
+        asked = data.design.rmatvec(jnp.where(faint, weight * data.design.matvec(step.coef.T), 0))
+        direction = triangular.solve_gram(jnp.moveaxis(step.factor, 0, -1), asked)
+        moves = data.design.matvec(direction)
         reach = jnp.where(faint, side * moves, 0).max(1, keepdims=True)
         free = (reach > 0.5) & ((information * moves**2).sum(1, keepdims=True) < 100 * least * reach**2)
         length = root((weights * moves**2).sum(1, keepdims=True))
         rows = free & faint & (abs(moves) > _RESIDUAL[name] ** 0.5)
-        return Separation(rows, weight, jnp.where(free, divide(step.coef, length), 0))
+        return Separation(rows, weight, jnp.where(free, divide(direction.T, length), 0))
 
     return if_any(faint, probe, lambda: no_separation(data))
 
 
 def runs_off(along: Array, unit_errors: Array) -> Array:
     """Whether estimates go to infinity, given how far `recession` moves each. It is no farther than a unit error."""
-    return abs(along) > 10 * _RESIDUAL[along.dtype.name] ** 0.5 * unit_errors
+    return abs(along) > _RESIDUAL[along.dtype.name] ** 0.5 * unit_errors

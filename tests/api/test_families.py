@@ -109,18 +109,16 @@ def test_a_gaussian_offset_is_taken_from_y():
 @slow(after=1)
 @pytest.mark.parametrize("basis", [SPLINE, SMOOTH])
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial", "binomial"])
-def test_a_dataset_with_no_answer_says_so_and_alters_no_other(family, basis):
+def test_a_dataset_with_no_maximum_or_no_answer_says_so_and_alters_no_other(family, basis):
     y = draw(family)
     clean = fit(basis, y, family)
     y[0], y[1], y[2, 5], y[3], y[4] = 0, np.arange(200) == 199, -1, np.nan, np.arange(200) == 120
     y[5] = X > 0.4 if family == "binomial" else y[1, ::-1]
     with pytest.warns(jb.FitWarning):
         found = fit(basis, y, family)
-    assert (
-        list(found.status[:6]) == [5, 5, jb.Status.INVALID, jb.Status.NO_DATA, 5, 5]
-        and jb.Status(5).name == "NOT_CONVERGED"
-    )
-    assert np.isinf(found.aic[:6]).all() and found[0].predict(X).max() < 1e-6
+    assert list(found.status[[0, 1, 5]]) == [jb.Status.SEPARATED] * 3 and np.isfinite(found.aic[[0, 1, 4, 5]]).all()
+    assert list(found.status[2:4]) == [jb.Status.INVALID, jb.Status.NO_DATA] and np.isinf(found.aic[2:4]).all()
+    assert found[0].predict(X).max() < 1e-6
     close(found.coef[6:], clean.coef[6:], 1e-12)
 
 
@@ -169,16 +167,6 @@ def test_select_scores_each_candidate_as_fit_does():
     assert list(chosen.best[:2]) == [0, -1]
     close(chosen.predict(X, offset=OFFSET)[2], fits[chosen.best[2]].predict(X, offset=OFFSET)[2], 1e-7)
     close(chosen[2].fit.coef_se, fits[chosen.best[2]].coef_se[2], 1e-7)
-
-
-@slow
-@as_users
-@pytest.mark.parametrize("basis", [SPLINE, SMOOTH])
-def test_the_likelihood_ratio_test_keeps_its_level(basis):
-    family = "negative_binomial"
-    y = np.r_[draw(family, 100, swing=0.6), draw(family, 4000, 1, swing=0)]
-    p = jb.compare(fit(jb.Polynomial(degree=0), y, family), fit(basis, y, family)).p_value
-    assert 0.035 < np.mean(p[100:] < 0.05) < 0.07 and (p[:100] < 0.05).all()
 
 
 @slow

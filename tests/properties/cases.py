@@ -95,8 +95,9 @@ def cases(draw):
         return draw(st.sampled_from(values))
 
     shape = one_of((N,), (COUNT, N))
+    # Ties leave the oracle in doubt of the rank, and most cases must be ones that it can judge.
     x = one_of(
-        lambda: rng.random(shape),
+        *[lambda: rng.random(shape)] * 5,
         lambda: rng.integers(0, draw(st.integers(1, 6)), shape) / 5,
         lambda: rng.choice(rng.uniform(0, 0.9, 3), shape) + rng.random(shape) / 10 ** draw(st.integers(1, 12)),
     )()
@@ -104,7 +105,7 @@ def cases(draw):
     y[rng.random(y.shape) < one_of(0, 0.2, 0.85)] = np.nan
     weights = np.exp(one_of(0, 1, 4) * rng.normal(size=N)) * (rng.random(N) >= one_of(0, 0.2))
     knots = np.sort(rng.uniform(0.05, 0.95, 3))
-    knots[1] = one_of(knots[1], knots[0], knots[0] + 1e-9)
+    knots[1] = one_of(*[knots[1]] * 6, knots[0], knots[0] + 1e-9)
     # A power of two changes no digit of x, so ties and clusters stay as they are.
     units = 2.0 ** one_of(0, -333, 333, 20), 2.0 ** one_of(0, -333, 333, -900, 900), one_of(1, 1e-100, 1e100)
     return Case(x, y, weights, np.sort(knots), units)

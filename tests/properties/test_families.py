@@ -8,7 +8,7 @@ from scipy import special
 
 import jaxbasis as jb
 from tests.oracles import as_users, slow
-from tests.properties.cases import COLUMNS, PENALTY_ROOTS, cases, span_of
+from tests.properties.cases import COLUMNS, PENALTY_ROOTS, cases, clear_datasets, span_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")
 
@@ -35,7 +35,7 @@ def slopes(family, y, eta, theta):
     if family == "binomial":
         return y - special.expit(eta), special.expit(eta) * special.expit(-eta)
     mean = np.exp(eta)
-    share = {"poisson": 1, "gamma": 1 / mean}.get(family) if theta is None else theta / (theta + mean)
+    share = theta / (theta + mean) if theta is not None else 1 / mean if family == "gamma" else 1
     return (y - mean) * share, mean * share
 
 
@@ -49,26 +49,34 @@ def penalty_pull(case, kind, fit, i):
 @as_users
 @pytest.mark.parametrize(("family", "kind"), [*((each, "bspline") for each in DRAWS), ("poisson", "pspline")])
 @given(data=st.data())
-def test_a_newton_step_from_the_answer_gains_nothing(family, kind, data):
+def test_a_newton_step_from_the_answer_gains_nothing(checked, family, kind, data):
     case = data.draw(linked_cases(family))
     fit = case.fit(kind, family=family)
     eta = case.fitted(fit, scale="link")
     assert np.array_equal(fit.n, case.used.sum(1)) and (fit.status != jb.Status.INVALID).all()
+    compared = np.zeros(len(eta), bool)
     for i in np.flatnonzero(fit.status <= jb.Status.RANK_DEFICIENT):
         x, y, weights = case.dataset(i)
         score, information = slopes(family, y, eta[i, case.used[i]], None if fit.theta is None else fit.theta[i])
-        u, clear = span_of(case, kind, x, weights * information, fit.smoothing[i].sum())
-        if clear:
+        u, compared[i] = span_of(case, kind, x, weights * information, fit.smoothing[i].sum())
+        if compared[i]:
             pull = COLUMNS[kind](x, case.knots).T @ (weights * score) - penalty_pull(case, kind, fit, i)
             rows = u.T @ case.rows(kind, x, weights * information, fit.smoothing[i].sum())
             norms = np.linalg.norm(rows, axis=0) + 1e-300
             step = np.linalg.lstsq((rows / norms).T, pull / norms)[0]
             assert step @ step < 1e-6 * max(1, fit.deviance[i]) and fit.rank[i] == u.shape[1]
-    # Refusing every dataset would pass so far. With no y at its limit and no spike, the maximum is to be found.
-    for i in np.flatnonzero(fit.status == jb.Status.NOT_CONVERGED):
+    checked(compared, (fit.n > 9) & (fit.status != jb.Status.SEPARATED))
+    # With no y at its limit and no spike, the maximum is to be found.
+    for i in np.flatnonzero(fit.status >= jb.Status.NOT_CONVERGED):
         x, y, weights = case.dataset(i)
         tame = y.min() > 0 and SPIKE not in y and y.max() < (1 if family == "binomial" else 100 * y.min())
         assert not (tame and span_of(case, kind, x, weights, fit.smoothing[i].sum())[1] and fit.n[i] > 9)
+
+
+def spline_coefficients(fit):
+    """Of all the B-splines, which add up to 1."""
+    grid = np.linspace(0, fit.basis.boundary[1], 20)
+    return np.linalg.lstsq(COLUMNS["pspline"](grid / grid[-1], None), fit.predict(grid, scale="link"))[0]
 
 
 def laplace_reml(columns, y, weights, lam, coef):
@@ -93,16 +101,14 @@ def laplace_reml(columns, y, weights, lam, coef):
 @slow
 @as_users
 @given(case=linked_cases("poisson"))
-def test_lambda_is_at_a_minimum_of_the_laplace_score_that_no_other_clearly_beats(case):
+def test_lambda_is_at_the_least_laplace_score(checked, case):
     fit = case.fit("pspline", family="poisson")
-    for i in np.flatnonzero((fit.status == 0) & (fit.n > 9))[:2]:
+    for i in checked(clear_datasets(case, "pspline", fit) & (fit.status == 0), fit.n > 9)[:3]:
         x, y, weights = case.dataset(i)
-        if span_of(case, "pspline", x, weights, fit.smoothing[i, 0])[1]:
-            coef, columns = fit.coef[i, 0] + np.r_[0, fit.coef[i, 1:]], COLUMNS["pspline"](x, None)
-            tried = *(fit.smoothing[i, 0] * np.exp([0, -0.2, 0.2])), *np.logspace(-3, 5, 5)
-            ours, *others = (laplace_reml(columns, y, weights, lam, coef) for lam in tried)
-            # The search is local, from two starts. Another minimum may go a little deeper.
-            assert ours - 1e-9 * abs(ours) < min(min(others[:2]) + 1e-4, min(others) + 2)
+        coef, columns = spline_coefficients(fit[i]), COLUMNS["pspline"](x, None)
+        tried = *(fit.smoothing[i, 0] * np.exp([0, -0.2, 0.2])), *np.logspace(-3, 5, 5)
+        ours, *others = (laplace_reml(columns, y, weights, lam, coef) for lam in tried)
+        assert ours - 1e-9 * abs(ours) < min(others) + 1e-3
 
 
 @slow
@@ -112,20 +118,20 @@ def test_the_deeper_of_a_stiff_and_a_supple_minimum_is_found():
     x, weights = rng.random((200, 20)), np.ones(20)
     y = rng.poisson(np.exp(4) * rng.gamma(5, 1 / 5, x.shape))
     fit = jb.fit(jb.PSpline(n_basis=7, boundary=(0, 1)), x, y, family="poisson")
-    for i, (first, *coef) in enumerate(fit.coef):
-        problem, coef = (COLUMNS["pspline"](x[i], None), y[i], weights), first + np.r_[0, coef]
+    for i in range(len(y)):
+        problem, coef = (COLUMNS["pspline"](x[i], None), y[i], weights), spline_coefficients(fit[i])
         ours, *others = (laplace_reml(*problem, lam, coef) for lam in (fit.smoothing[i, 0], 0.1, 1e5))
-        assert ours < min(others) + 1
+        assert ours < min(others) + 1e-3
 
 
 @slow
 @as_users
 @pytest.mark.parametrize("family", ["huber", "bisquare"])
 @given(case=cases())
-def test_a_robust_fit_is_least_squares_under_its_own_weights(family, case):
+def test_a_robust_fit_is_least_squares_under_its_own_weights(checked, family, case):
     case = case._replace(y=case.y + 30 * (np.arange(case.y.shape[1]) % 9 == 0), units=(*case.units[:2], 1))
     fit = case.fit("bspline", family=family)
-    residuals = case.y - case.fitted(fit)
+    residuals, compared = case.y - case.fitted(fit), np.zeros(len(case.y), bool)
     for i in np.flatnonzero(fit.status <= jb.Status.RANK_DEFICIENT):
         x, y, weights = case.dataset(i)
         left = np.sqrt(weights) * residuals[i, case.used[i]]
@@ -133,6 +139,8 @@ def test_a_robust_fit_is_least_squares_under_its_own_weights(family, case):
         z = abs(left) / max(scale, rounding)
         kept = 1.345 / np.maximum(z, 1.345) if family == "huber" else (1 - np.minimum(z / 4.685, 1) ** 2) ** 2
         u, clear = span_of(case, "bspline", x, weights * kept, 0)
-        if clear and scale > rounding:
+        compared[i] = clear and scale > rounding
+        if compared[i]:
             assert fit.sigma[i] / case.units[1] == pytest.approx(scale, rel=1e-5)
             assert np.linalg.norm(u.T @ (np.sqrt(kept) * left)) < 1e-4 * scale + rounding
+    checked(compared, fit.n > 9)

@@ -20,12 +20,16 @@ def kinds(*names):
     return pytest.mark.parametrize("kind", names)
 
 
+def has_curve(fit):
+    return fit.status <= jb.Status.SATURATED
+
+
 def outcome(case, fit):
     return np.asarray(fit.status), np.asarray(fit.n), case.fitted(fit)
 
 
-def assert_same(case, kind, fit, others):
-    clear, (status, n, fitted) = clear_datasets(case, kind, fit), others
+def assert_same(checked, case, kind, fit, others):
+    clear, (status, n, fitted) = checked(clear_datasets(case, kind, fit) & has_curve(fit), fit.n > 0), others
     assert (status == fit.status)[clear].all() and (n == fit.n).all()
     apart = (abs(case.fitted(fit) - fitted) * np.sqrt(case.weights / case.weights.max())).max(1)
     assert (apart[clear] < 1e-6).all(), (apart, fit.status, fit.n, fit.rank)
@@ -34,9 +38,10 @@ def assert_same(case, kind, fit, others):
 @slow
 @pytest.mark.parametrize("kind", BASES)
 @given(case=cases())
-def test_the_answer_is_the_svds_or_the_status_says_that_there_is_none(kind, case):
+def test_the_answer_is_the_svds_or_the_status_says_that_there_is_none(checked, kind, case):
     fit = case.fit(kind)
     fitted = case.fitted(fit)
+    compared = checked(clear_datasets(case, kind, fit), fit.n > 0)
     for i, used in enumerate(case.used):
         assert fit.n[i] == used.sum() and (fit.status[i] == jb.Status.NO_DATA) == (not used.any())
         if not used.any():
@@ -52,8 +57,8 @@ def test_the_answer_is_the_svds_or_the_status_says_that_there_is_none(kind, case
         if fit.status[i] != jb.Status.SATURATED:
             log_variance = (np.log(weights).sum() - 2 * fit.loglik[i]) / n - 1 - 2 * np.log(case.units[1])
             assert n * np.exp(log_variance) / (2 * np.pi) == pytest.approx(rss, rel=1e-4, abs=slack)
-        u, clear = span_of(case, kind, x, weights, fit.smoothing[i].sum())
-        if clear:
+        if i in compared:
+            u = span_of(case, kind, x, weights, fit.smoothing[i].sum())[0]
             apart = np.sqrt(weights) * (fitted[i, used] - level) - u[:n] @ (u[:n].T @ (np.sqrt(weights) * (y - level)))
             assert fit.rank[i] == u.shape[1] and fit.edf[i] == pytest.approx((u[:n] ** 2).sum(), abs=1e-6)
             assert abs(apart).max() < 1e-6 * np.sqrt(weights.max())
@@ -62,9 +67,9 @@ def test_the_answer_is_the_svds_or_the_status_says_that_there_is_none(kind, case
 @slow
 @kinds(*PENALTY_ROOTS)
 @given(case=cases())
-def test_no_other_lambda_has_a_better_score(kind, case):
+def test_no_other_lambda_has_a_better_score(checked, kind, case):
     fit = case.fit(kind)
-    for i in np.flatnonzero(clear_datasets(case, kind, fit) & (fit.status == 0) & (fit.n > 9))[:2]:
+    for i in checked(clear_datasets(case, kind, fit) & (fit.status == 0), fit.n > 9)[:4]:
         x, y, weights = case.dataset(i)
         tried, columns = (fit.smoothing[i, 0] / case.units[2], *np.logspace(-5, 5, 11)), COLUMNS[kind](x, case.knots)
         ours, *others = (penalised(columns, [PENALTY_ROOTS[kind]], [lam], y, weights).reml for lam in tried)
@@ -74,54 +79,54 @@ def test_no_other_lambda_has_a_better_score(kind, case):
 @slow
 @kinds("bspline", "broken line", "sum", "pspline")
 @given(case=cases(), seed=st.integers(0, 99))
-def test_order_units_and_the_way_a_row_is_left_out_change_nothing(kind, case, seed):
+def test_order_units_and_the_way_a_row_is_left_out_change_nothing(checked, kind, case, seed):
     fit, order = case.fit(kind), np.random.default_rng(seed).permutation(N)
     shuffled = case._replace(x=case.x[..., order], y=case.y[:, order], weights=case.weights[order])
-    assert_same(case, kind, fit, outcome(case, shuffled.fit(kind)))
+    assert_same(checked, case, kind, fit, outcome(case, shuffled.fit(kind)))
     plain = case._replace(units=(1, 1, 1))
-    assert_same(case, kind, fit, outcome(plain, plain.fit(kind)))
+    assert_same(checked, case, kind, fit, outcome(plain, plain.fit(kind)))
     missing = case._replace(
         y=np.where(case.weights > 0, case.y, np.nan), weights=np.where(case.weights > 0, case.weights, 1)
     )
-    assert_same(case, kind, fit, outcome(case, missing.fit(kind)))
+    assert_same(checked, case, kind, fit, outcome(case, missing.fit(kind)))
 
 
 @slow
 @kinds("bspline", "broken line", "sum", "pspline")
 @given(case=cases())
-def test_a_batch_equals_a_loop_of_dense_fits_by_qr(kind, case):
+def test_a_batch_equals_a_loop_of_dense_fits_by_qr(checked, kind, case):
     singles = [case._replace(x=x, y=y) for x, y in zip(*np.broadcast_arrays(case.x, case.y), strict=True)]
     alone = [outcome(each, each.fit(kind, solver=jb.QR())) for each in singles]
-    assert_same(case, kind, case.fit(kind), [np.stack(each) for each in zip(*alone, strict=True)])
+    assert_same(checked, case, kind, case.fit(kind), [np.stack(each) for each in zip(*alone, strict=True)])
 
 
 @slow
 @kinds("bspline", "pspline")
 @given(case=cases())
-def test_chunks_and_tracing_change_nothing(kind, case):
+def test_chunks_and_tracing_change_nothing(checked, kind, case):
     fit = case.fit(kind)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sizes, "CPU_CHUNK_BYTES", 1)
         patch.setattr(sizes, "ACCELERATOR_CHUNK_BYTES", 1)
         chunked = case.fit(kind)
-    assert_same(case, kind, fit, outcome(case, chunked))
+    assert_same(checked, case, kind, fit, outcome(case, chunked))
     with jax.enable_x64(True):
         traced = jax.device_get(case.fit(kind, jnp.asarray))
-    assert_same(case, kind, fit, outcome(case, traced))
+    assert_same(checked, case, kind, fit, outcome(case, traced))
 
 
 @slow
 @kinds("bspline", "pspline")
 @given(case=cases(), cut=st.sampled_from([0, 2, 9, N - 1]))
-def test_a_stream_equals_the_whole(kind, case, cut):
+def test_a_stream_equals_the_whole(checked, kind, case, cut):
     chunks = [tuple(each[..., part] for each in case.given) for part in (slice(cut), slice(cut, N))]
-    assert_same(case, kind, case.fit(kind), outcome(case, jb.fit_stream(case.basis(kind), chunks)))
+    assert_same(checked, case, kind, case.fit(kind), outcome(case, jb.fit_stream(case.basis(kind), chunks)))
 
 
 @slow
 @pytest.mark.parametrize("route", ["listed", "tabled"])
 @given(case=cases())
-def test_each_candidates_score_is_that_of_its_fit(route, both_ways, case):
+def test_each_candidates_score_is_that_of_its_fit(checked, route, both_ways, case):
     rivals, (x, y, weights) = [case, case._replace(knots=1 - case.knots[::-1])], case.given
     candidates = [each.basis("bspline") for each in rivals]
     with pytest.MonkeyPatch.context() as patch:
@@ -133,6 +138,7 @@ def test_each_candidates_score_is_that_of_its_fit(route, both_ways, case):
     for position, rival in enumerate(rivals):
         fit = rival.fit("bspline")
         clear, won = clear_datasets(rival, "bspline", fit), chosen.best == position
+        checked(clear & np.isfinite(fit.aic), fit.n > 9)
         np.testing.assert_allclose(chosen.scores[clear, position], fit.aic[clear], rtol=0, atol=1e-3)
         apart = abs(case.fitted(chosen) - case.fitted(fit)) * np.sqrt(case.weights / case.weights.max())
         assert (apart[clear & won] < 1e-6).all()

@@ -42,7 +42,8 @@ def test_errors_match_statsmodels(intercept):
 def test_a_term_has_a_centred_curve_and_a_band(basis, intercept):
     fit = jb.fit(basis, TABLE, Y, weights=WEIGHTS, intercept=intercept)
     rows = fit.design_matrix(TABLE)
-    rows = (rows - intercept * np.average(rows, 0, WEIGHTS)) * [name[0] == "a" or "(a)" in name for name in fit.names]
+    means = np.average(rows, 0, None if basis.is_penalised else WEIGHTS)
+    rows = (rows - intercept * means) * [name[0] == "a" or "(a)" in name for name in fit.names]
     at = {"a": TABLE["a"]}
     close(fit.predict(at, term="a"), rows @ fit.coef)
     close(fit.predict_se(at, term=-1), np.sqrt(np.diag(rows @ fit.cov @ rows.T)))

@@ -19,7 +19,9 @@ def check_each(fit, x, y, criterion, weights=None):
     for i, (own_x, own_y) in enumerate(zip(np.broadcast_to(x, y.shape), y, strict=True)):
         expected = oracle(own_x, own_y, fit.smoothing[i], weights)
         close([fit.rss[i], fit.edf[i]], [expected.rss, expected.edf])
-        close(fit.coef[i], np.r_[expected.coef[0], expected.coef[1:] - expected.coef[0]], 1e-8)
+        # The smooth is centred, so the constant is the mean of the curve, whatever the weights.
+        mean = np.mean((pspline(own_x, 12, (-0.1, 10.1))[0] @ expected.coef)[~np.isnan(own_y)])
+        close(fit.coef[i], np.r_[mean, expected.coef[1:] - expected.coef[0]], 1e-8)
         if criterion:
             tried = np.r_[np.logspace(-8, 6, 57), fit.smoothing[i] * [0.999, 1.001]]
             rivals = [getattr(oracle(own_x, own_y, [lam], weights), criterion) for lam in tried]

@@ -15,7 +15,7 @@ from jaxbasis.cli import main
 from jaxbasis.sklearn import BasisRegressor
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.table import Table
-from tests.oracles import close, quietly
+from tests.oracles import close, quietly, slow
 
 matplotlib.use("Agg")
 RNG = np.random.default_rng(0)
@@ -135,3 +135,29 @@ def test_a_regressor_of_shares():
     close(model.fit(frame, FLAGS.T).predict(frame).T, jb.fit(LINE, AT, FLAGS, family="binomial").predict(AT))
     with quietly(), pytest.raises(ValueError, match="outside the range"):
         model.fit(frame, COUNTS.T)
+
+
+@slow(after=1)
+@pytest.mark.parametrize("words", [("no", "yes"), ("FALSE", "True "), ("alive", "dead")])
+def test_two_outcomes_in_words(words):
+    sick = np.array([0, 0, 1, 0, 1, 1, 0, 1, 1, np.nan])
+    table = pd.DataFrame({"x": np.arange(10), "sick": pd.Series(sick).map(dict(enumerate(words)))})
+    expected = jb.fit(jb.Linear("x"), table, sick, family="binomial").coef
+    close(jb.tables.fit("factor(sick) ~ x", table, family="binomial")[()].coef, expected)
+    if "dead" in words:
+        with pytest.raises(ValueError, match=r"write factor\(sick\)"):
+            jb.tables.fit("sick ~ x", table, family="binomial")
+    else:
+        close(jb.tables.fit("sick ~ x", table, family="binomial")[()].coef, expected)
+        close(jb.fit(jb.Linear("x"), table, table.sick, family="binomial").coef, expected)
+
+
+def test_a_row_with_no_trials_is_left_out():
+    table = pd.DataFrame({"x": [1, 2, 0, 4, 5], "k": [1, 3, 0, 6, 8], "m": [10, 10, 0, 10, 10]})
+    whole, rest = (
+        jb.tables.fit("I(k / m) ~ log(x)", each, weights="m", family="binomial")[()] for each in (table, table.drop(2))
+    )
+    assert whole.n == 4
+    close(whole.coef, rest.coef)
+    with pytest.raises(ValueError, match="no finite value"):
+        jb.tables.fit("I(k / m) ~ x", table, family="binomial")

@@ -33,7 +33,7 @@ def read(formula, table=TABLE, **options):
         ("bs(a, knots=c(1, 2), degree=1, Boundary.knots=c(-1, 4))", jb.BSpline("a", df=3, degree=1)),
         ("rbf(a, b, 4)", jb.RBF(["a", "b"], centers=4)),
         ("fourier(a, 2, period=12)", jb.Fourier("a", harmonics=2, period=12)),
-        ("s(a, k=8, bs='cp')", jb.PSpline("a", 8, periodic=True)),
+        ("s(a, k=8, bs='cp', boundary=c(0, 9))", jb.PSpline("a", 8, boundary=(0, 9), periodic=True)),
         ("te(a, b, k=c(5, 6))", jb.PSpline("a", 5) * jb.PSpline("b", 6)),
         ("g + s(a, by=g)", G * jb.PSpline("a")),
         ("s(a, by=g) + s(b, by=g)", (jb.PSpline("a") + jb.PSpline("b")) * G),
