@@ -38,7 +38,7 @@ def cross_check(
     """
     checks.check_basis("basis", basis)
     checks.check_options(y, solver)
-    options = read_options([basis], intercept, smoothing, family)
+    options = read_options([basis], intercept, smoothing, family, offset)
     check_settings(None, None, tol)
     (basis,), data, call = options.read([basis], x, y, weights, offset)
     model = call.flatten(options.model(basis, len(call.batch)))

@@ -41,7 +41,7 @@ def fit(
     """
     checks.check_basis("basis", basis)
     checks.check_options(y, solver)
-    options = read_options([basis], intercept, smoothing, family)
+    options = read_options([basis], intercept, smoothing, family, offset)
     (basis,), data, call = options.read([basis], x, y, weights, offset)
     model = call.flatten(options.model(basis, len(call.batch)))
     result = Fit._of(_reported=call.restore(run_fit(call, model, data, solver)))

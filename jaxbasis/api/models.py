@@ -24,6 +24,7 @@ class Options(NamedTuple):
     smoothing: Any
     """λ, if the user gave them."""
     family: str
+    has_offset: bool
 
     def read(
         self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False
@@ -44,15 +45,16 @@ class Options(NamedTuple):
                 )
             lam = with_axes(namespace(lam).broadcast_to(lam, (*lam.shape[:-1], count)), batch_axes + 1)
             lam = lam[..., None, :] if stacked else lam
-        model = Model._of(
-            basis=basis, intercept=self.intercept, tuning=None, smoothing=lam, criterion=criterion, family=self.family
-        )
+        options = {"intercept": self.intercept, "family": self.family, "has_offset": self.has_offset}
+        model = Model._of(basis=basis, tuning=None, smoothing=lam, criterion=criterion, **options)
         if not self.intercept and not model.size:
             raise ValueError(f"{basis!r} has no columns, so without an intercept there is nothing to fit.")
         return model
 
 
-def read_options(bases: Sequence[Basis], intercept: Any, smoothing: Any, family: Any = "gaussian") -> Options:
+def read_options(
+    bases: Sequence[Basis], intercept: Any, smoothing: Any, family: Any = "gaussian", offset: Any = None
+) -> Options:
     intercept = arguments.flag("intercept", intercept)
     check_choice("family", family, FAMILIES)
     if isinstance(smoothing, str) and smoothing.lower() in SMOOTHING_CRITERIA:
@@ -64,7 +66,7 @@ def read_options(bases: Sequence[Basis], intercept: Any, smoothing: Any, family:
                 else "It has no likelihood to choose by, so give λ, as in smoothing=1.0"
             )
             raise ValueError(f"smoothing={smoothing!r} is not for family={family!r}. {way}.")
-        return Options(intercept, smoothing.lower(), None, family)
+        return Options(intercept, smoothing.lower(), None, family, offset is not None)
     if isinstance(smoothing, str | bool) or smoothing is None:
         raise ValueError(f"smoothing must be one of {SMOOTHING_CRITERIA}, or λ itself, not {smoothing!r}.")
     lam = arguments.floats("smoothing", smoothing)
@@ -72,4 +74,4 @@ def read_options(bases: Sequence[Basis], intercept: Any, smoothing: Any, family:
         raise ValueError(f"smoothing must be at least 0, not {smoothing!r}.")
     if not any(basis.is_penalised for basis in bases):
         raise ValueError(f"smoothing gives λ, but {bases[0]!r} has no penalty. Use PSpline, or put Ridge around it.")
-    return Options(intercept, None, lam, family)
+    return Options(intercept, None, lam, family, offset is not None)

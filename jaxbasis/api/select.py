@@ -50,7 +50,7 @@ def select(
     bases, count = (
         ([candidates], groups.count_stacked(candidates)) if stacked else (checks.check_candidates(candidates), 0)
     )
-    options = read_options(bases, intercept, smoothing, family)
+    options = read_options(bases, intercept, smoothing, family, offset)
     bases, data, call = options.read(bases, x, y, weights, offset, stacked)
     if call.dtype == np.float32:
         # float32 rounds a score enough to change a close winner, which must not depend on how the kernel is run.

@@ -41,6 +41,7 @@ class Model(Module):
     criterion: str | None = eqx.field(static=True, default=None)
     """Or else what chooses them."""
     family: str = eqx.field(static=True, default="gaussian")
+    has_offset: bool = eqx.field(static=True, default=False)
 
     def bound(self, digests: Sequence[Any]) -> Self:
         """Unlike the other methods, for a kernel's whole batch."""

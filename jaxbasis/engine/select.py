@@ -96,7 +96,7 @@ def select_each(
     @jax.checkpoint
     def fit(index: Array) -> tuple[tuple[Estimate, Array], Array]:
         found, settled = estimate(candidate(models, index).bound(digests), sample, solver, fallback)
-        score = leave_one_out(found, sample) if criterion == "loocv" else getattr(found.statistics, criterion)
+        score = leave_one_out(found, sample)[0] if criterion == "loocv" else getattr(found.statistics, criterion)
         score = _known_scale_aicc(found, sample, largest) if largest else score
         return spread(((found._replace(progress=None), score), (settled, is_doubtful(found.frame))), batch)
 

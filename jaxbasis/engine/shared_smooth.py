@@ -132,7 +132,7 @@ def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> 
         outcome, moments = one.with_moments(path._replace(rest=rest / size), rho, columns_live)
         added = added_df(moments, smooth_blocks(model, shared.live, y.dtype), n - q)
     else:
-        outcome, added = one.outcome_at(path._replace(rest=rest / size), rho), jnp.zeros(1, y.dtype)
+        outcome, added = one.outcomes_at(path._replace(rest=rest / size), rho, 0)[0], jnp.zeros(1, y.dtype)
     rotated = jnp.concatenate([z[:q], one.coef_at(path, rho) * jnp.sqrt(size)[None]])
     coef, textbook = (einsum("qb,pq->bp", rotated, each[0]) for each in (shared.to_working, shared.to_textbook))
 

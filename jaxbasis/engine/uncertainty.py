@@ -57,17 +57,23 @@ def mean_press(sample: Sample, residuals: Array, leverage: Array, total: Array) 
     return jnp.where((spare > eps(spare) ** 0.5).all(1), divide(press, sample.n.astype(press.dtype)), jnp.inf)
 
 
-def leave_one_out(found: Estimate, sample: Sample) -> Float[Array, " batch"]:
+def leave_one_out(found: Estimate, sample: Sample) -> tuple[Float[Array, " batch"], Float[Array, " batch"]]:
+    """The score, and the rss."""
     design = dense_design(found.frame.model, sample.x)
     residuals = sample.y - design.matvec(split_blanks(found.coef)[0].T)
     leverage = sample.weights * unit_variances(found.frame, design.dense())
     score = mean_press(sample, residuals, leverage, (sample.weights * sample.y**2).sum(1))
-    return jnp.where(is_usable(found.statistics.status), score, jnp.inf)
+    return jnp.where(is_usable(found.statistics.status), score, jnp.inf), (sample.weights * residuals**2).sum(1)
 
 
 def loocv(found: Estimate, data: Data) -> Float[Array, " batch"]:
-    """NaN where the data have not the number of rows that were fitted."""
+    """NaN where the data have not the number of rows that were fitted, or not the residuals."""
     sample, units = in_own_units(sample_of(data, len(data.x)), found.frame.model)
     own = found._replace(frame=factored(found.frame), coef=units.own_coef(found.coef, found.frame.model.constant))
-    score = units.criterion("loocv", leave_one_out(own, sample), sample.n)
-    return jnp.broadcast_to(jnp.where(sample.n == found.statistics.n, score, jnp.nan), (datasets((found, data)),))
+    (score, rss), fitted = leave_one_out(own, sample), found.statistics
+    expected = (fitted.error_scale / units.size) ** 2 * (fitted.n - fitted.edf)
+    rounding = eps(rss) * (sample.weights * sample.y**2).sum(1) + 100 * sample.floor(rss)
+    same = (sample.n == fitted.n) & ~(abs(rss - expected) > expected / 100 + rounding)
+    return jnp.broadcast_to(
+        jnp.where(same, units.criterion("loocv", score, sample.n), jnp.nan), (datasets((found, data)),)
+    )

@@ -132,7 +132,7 @@ def _settings(dtype: np.dtype, device: Any) -> Iterator[None]:
 
 
 def _in_threads(work: Callable[..., None], advance: Callable[[int], Any], devices: list[Any], chunks: int) -> None:
-    """Share `work` between this thread and a few more, two or more a device, so that copying overlaps computing."""
+    """Share `work` between this thread and a few more, two or more a device, so that storing overlaps computing."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(max(min(cores, _MAX_WORKERS), len(devices) * (1 if devices[0].platform == "cpu" else 2), 2), chunks)
     stop = threading.Event()

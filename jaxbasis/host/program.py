@@ -23,6 +23,7 @@ from jaxbasis.host import compiler
 from jaxbasis.host.fork import is_forked, refuse_if_forked
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.packing import Layout, layout_of, pack, unpack
+from jaxbasis.host.precision import default_device
 
 MODES = "auto", "always", "never"
 # What compiling costs, in the evaluator's units of work: for any program, and for each of its equations.
@@ -74,23 +75,39 @@ class Program:
         return found
 
     def run_chunk(self, leaves: Sequence[np.ndarray], platform: str) -> list[Any]:
-        """Compiled. The results are JAX arrays, which may not be ready yet."""
-        refuse_if_forked()
+        """Compiled. The results are JAX arrays, which on a CPU may not be ready yet."""
         if platform not in self._compiled:
             options = compiler.ONE_CORE if platform == "cpu" else None
             self._compiled.setdefault(platform, compiler.jit(jaxpr_as_fun(self.jaxpr), options))
-        return self._compiled[platform](*leaves)
+        return _run(self._compiled[platform], leaves, platform)
 
     def run_one(self, leaves: Sequence[np.ndarray], platform: str, length: int) -> list[Any]:
         """Compiled, for one dataset of that length."""
-        refuse_if_forked()
         if (key := (platform, length <= _SHORT)) not in self._compiled:
             options = compiler.ONE_SHORT_DATASET if length <= _SHORT else compiler.ONE_DATASET
             packed = functools.partial(_packed, self.jaxpr, self._inputs)
             self._compiled[key] = compiler.jit(packed, options if platform == "cpu" else None)
         # Read without waiting, an array whose kernel ran out of memory aborts the process. Waiting raises.
-        arrays = [np.array(array.block_until_ready()) for array in self._compiled[key](*pack(leaves, np))]
+        arrays = [
+            np.array(array.block_until_ready()) for array in _run(self._compiled[key], pack(leaves, np), platform)
+        ]
         return unpack(arrays, self._outputs)
+
+
+_turns: dict[Any, threading.Lock] = {}
+
+
+def _run(compiled: Any, arguments: Sequence[np.ndarray], platform: str) -> list[Any]:
+    """Threads take turns at an accelerator.
+
+    With jax 0.11.2 on a GPU, when several threads copied arguments in and ran kernels at once, about one kernel in a
+    thousand saw the end of its input as zeros or as other data.
+    """
+    refuse_if_forked()
+    if platform == "cpu":
+        return compiled(*arguments)
+    with _turns.setdefault(default_device(), threading.Lock()):
+        return jax.block_until_ready(compiled(*arguments))
 
 
 _cached = functools.lru_cache(maxsize=256)(Program)

@@ -3,7 +3,7 @@
 # On a CPU a chunk should stay in cache. An accelerator needs far more work than that to be kept busy.
 CPU_CHUNK_BYTES = 2**22
 ACCELERATOR_CHUNK_BYTES = 2**29
-# From the host, copying takes longer than fitting and overlaps it only between chunks, so an input's share is smaller.
+# From the host, copying takes longer than fitting, and small chunks let it overlap the storing of results.
 _LEAST_COST_FROM_HOST = 8
 
 # On the host, a dataset with more observations than this goes through in parts.

@@ -171,10 +171,12 @@ class Fit(Curves):
 
     def residuals(self, x: Any, y: Any, *, offset: Any = None) -> Float[Any, "*batch n"]:
         """y less its fitted mean, unweighted."""
-        self._check_labels(x, y=y, offset=offset)
+        self._check_data(x, y=y, offset=offset)
         return _beside(operator.sub, "y", y, self.predict(x, offset=offset))
 
-    def _check_labels(self, x: Any, **given: Any) -> None:
+    def _check_data(self, x: Any, **given: Any) -> None:
+        if self._model.has_offset and given["offset"] is None:
+            raise ValueError("The fit has an offset, so y can be set beside it only with offset= too.")
         check_labels({term.describe(col): pick(x, col) for term in self._model.basis.terms for col in term.cols}, given)
 
     def robust_weights(self, x: Any, y: Any, *, weights: Any = None, offset: Any = None) -> Float[Any, "*batch n"]:
@@ -184,7 +186,7 @@ class Fit(Curves):
         """
         if self.family not in ROBUST:
             raise ValueError(f"family={self.family!r} gives every row its full weight. Use one of {tuple(ROBUST)}.")
-        self._check_labels(x, y=y, weights=weights, offset=offset)
+        self._check_data(x, y=y, weights=weights, offset=offset)
         residuals = self.residuals(x, y, offset=offset)
         if weights is not None:
             residuals = _beside(lambda weights, residuals: weights**0.5 * residuals, "weights", weights, residuals)
@@ -205,7 +207,9 @@ class Fit(Curves):
         given = call.flatten(self._estimate), call.less_offset(data)
         scores = call.restore(call.map(Kernel(uncertainty.loocv), *given, cost=3 * self._model.size))
         if not call.traced and np.isnan(scores).any():
-            raise ValueError("x, y and weights have not the rows that were fitted. Pass the same ones as to fit.")
+            raise ValueError(
+                "These are not the rows that were fitted. Pass the same x, y, weights and offset as to fit."
+            )
         return self._each(scores)
 
     def summary(self) -> Summary:

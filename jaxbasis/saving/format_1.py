@@ -80,7 +80,7 @@ def _frame(frame: Record) -> Record:
     model = frame["model"][1]
     return (
         {"basis": _basis(model["basis"]), "family": {"kind": model["family"]}}
-        | {"intercept": model["intercept"], "smoothing_criterion": model["criterion"]}
+        | {"intercept": model["intercept"], "has_offset": False, "smoothing_criterion": model["criterion"]}
         | _values({"factor": frame["factor"], "null_tolerance": frame["slack"]})
         | _groups(smoothing=frame["smoothing"], basis_search=model["tuning"])
     )

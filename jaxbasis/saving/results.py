@@ -25,7 +25,7 @@ _GROUPS: dict[str, tuple[Any, dict[str, str]]] = {
     "descent": (Progress, {"steps": "steps", "losses": "losses"}),
 }
 _DESIGN = {"factor": "factor", "null_tolerance": "slack", "column_means": "means", "recession": "recession"}
-_MODEL = {"intercept": "intercept", "smoothing_criterion": "criterion"}
+_MODEL = {"intercept": "intercept", "has_offset": "has_offset", "smoothing_criterion": "criterion"}
 _CHOICE = {"scores": "scores", "best": "best"}
 
 

@@ -55,8 +55,12 @@ def added_df(moments: Moments, blocks: Float[Array, "penalties p batch"], spare:
     hessian, roughness, shifts, first, second, third = moments
     if spare is not None:
         hessian = hessian - divide(roughness[:, None] * roughness[None], 2 * spare[None, None])
-    diagonals = blocks * divide(first, blocks.sum(1))[:, None]
-    overlaps = einsum("kib,lib->klb", diagonals, diagonals * (diagonals.sum(0, keepdims=True) / 12 - 1 / 4))
+    means = divide(first, blocks.sum(1))
+    if len(blocks) == 1:
+        overlaps = (first * means * (means / 12 - 1 / 4))[None]
+    else:
+        diagonals = blocks * means[:, None]
+        overlaps = einsum("kib,lib->klb", diagonals, diagonals * (diagonals.sum(0, keepdims=True) / 12 - 1 / 4))
     prior = _PRIOR * jnp.eye(len(hessian), dtype=hessian.dtype)[:, :, None]
     # One elimination serves both, as a batch twice as long.
     inverses = invert_definite(jnp.concatenate([hessian, hessian + prior], 2))

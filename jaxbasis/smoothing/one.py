@@ -4,6 +4,9 @@ Reflections bring C / √d to a lower bidiagonal matrix L, once, and once for th
 then `rest` + λzᵀ(LLᵀ + λ)⁻¹z, from a recurrence in which nothing cancels.
 """
 
+import functools
+import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +17,7 @@ from jaxtyping import Float
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps
 from jaxbasis.core.pytree import choose_last
+from jaxbasis.core.tracing import traced_once
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.corrected import Moments
 from jaxbasis.smoothing.criteria import Outcome, score
@@ -69,40 +73,65 @@ def path_of(form: RidgeForm) -> Path:
     return Path(matrix, z[:, 0], form.rest, form.n, form.free)
 
 
-def _eliminate(path: Path, lam: Float[Array, "values batch"]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """zᵀ(LLᵀ + λ)⁻¹z and log|LLᵀ / λ + 1|, and each row's multiplier and solution on the way."""
+def _chained(function: Callable[[Any], Any], series: list[Any]) -> list[Any]:
+    """From an argument and its derivatives in ρ, the function's value and as many of its own.
 
-    def step(state: tuple[Array, ...], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
-        (excess, carried, quadratic, volume), (diagonal, below, z) = state, (each[None] for each in row)
-        pivot, left = diagonal**2 + excess, z - carried
-        multiplier, solved = diagonal * below / pivot, left / pivot
-        state = lam + below**2 * (excess / pivot), multiplier * left, quadratic + left * solved
-        return (*state, volume + jnp.log(pivot / lam)), (multiplier, solved)
+    Around a scan, nested `jvp` would carry 2ᵏ arrays for k derivatives. Inside its step, k + 1 do.
+    """
+    if len(series) == 1:
+        return [function(series[0])]
+    values, slopes = jax.jvp(lambda lower: _chained(function, lower), (series[:-1],), (series[1:],))
+    return [*values, slopes[-1]]
+
+
+def _eliminate(path: Path, lam: Float[Array, "values batch"], order: int) -> tuple[list[Any], tuple[Array, Array]]:
+    """zᵀ(LLᵀ + λ)⁻¹z and log|LLᵀ / λ + 1| with so many derivatives, and each row's multiplier and solution."""
+
+    def step(series: list[Any], row: tuple[Array, ...]) -> tuple[list[Any], tuple[Array, Array]]:
+        diagonal, below, z = (each[None] for each in row)
+
+        def advance(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+            lam, excess, carried, quadratic, volume = state
+            pivot, left = diagonal**2 + excess, z - carried
+            # Divisions take most of the time here, and each has more of them in its derivatives.
+            inverse = 1 / pivot
+            multiplier, solved = diagonal * below * inverse, left * inverse
+            state = lam + below**2 * (excess * inverse), multiplier * left, quadratic + left * solved
+            return (*state, volume + jnp.log(pivot / lam)), (multiplier, solved)
+
+        found = _chained(advance, [(lam, *state) for state in series])
+        return [state for state, _ in found], found[0][1]
 
     lam = lam + 0 * path.matrix.diagonal[:1]
     zeros = jnp.zeros(jnp.broadcast_shapes(lam.shape, path.z[:1].shape), lam.dtype)
-    (_, _, quadratic, volume), rows = loops.scan(step, (lam, zeros, zeros, 0 * lam), (*path.matrix, path.z))
-    return (quadratic, volume), rows
+    series, rows = loops.scan(step, [(lam, zeros, zeros, 0 * lam)] * (order + 1), (*path.matrix, path.z))
+    return [state[2:] for state in series], rows
 
 
-def outcome_at(path: Path, rho: Float[Array, "values batch"]) -> Outcome:
+@functools.partial(traced_once, static=(2,))
+def outcomes_at(path: Path, rho: Float[Array, "values batch"], order: int) -> list[Outcome]:
+    """The outcome, and so many of its derivatives in ρ."""
     # The slopes hold powers of λ, which stay in range only if the scale of the weights is taken out.
     unit = abs(path.matrix.diagonal).max(0, keepdims=True)
     unit = jnp.where(unit > 0, unit, 1)
-    path, rho = path._replace(matrix=Bidiagonal(*(each / unit for each in path.matrix))), rho - 2 * jnp.log(unit)
-    (quadratic, volume), (falls, rises) = jax.jvp(
-        lambda rho: _eliminate(path, jnp.exp(rho))[0], (rho,), (jnp.ones_like(rho),)
+    path, lam = (
+        path._replace(matrix=Bidiagonal(*(each / unit for each in path.matrix))),
+        jnp.exp(rho - 2 * jnp.log(unit)),
     )
-    lam, rest = jnp.exp(rho), path.rest[None]
-    return Outcome(rest + lam * quadratic, volume, rest - lam * falls, path.free[None] - rises)
+
+    def outcome(parts: tuple[Any, ...]) -> Outcome:
+        (lam, (quadratic, volume), (falls, rises)), rest = parts, path.rest[None]
+        return Outcome(rest + lam * quadratic, volume, rest - lam * falls, path.free[None] - rises)
+
+    return _chained(outcome, [(lam, *pair) for pair in itertools.pairwise(_eliminate(path, lam, order + 1)[0])])
 
 
 def with_moments(path: Path, rho: Float[Array, "1 batch"], size: Array) -> tuple[Outcome, Moments]:
-    """The outcome, and the moments of a fit that has `size` columns, from two more derivatives of the outcome.
+    """The outcome, and the moments of a fit that has `size` columns, from two derivatives of the outcome.
 
     An eigenvalue a of A has the slope a(1 − a) in ρ.
     """
-    (outcome, once), (_, twice) = newton.with_slope(newton.with_slope(lambda rho: outcome_at(path, rho)))(rho)
+    outcome, once, twice = outcomes_at(path, rho, 2)
     first = size - outcome.edf
     second = first + once.edf
     third = (3 * second - first - twice.edf) / 2
@@ -114,7 +143,7 @@ def with_moments(path: Path, rho: Float[Array, "1 batch"], size: Array) -> tuple
 
 def coef_at(path: Path, rho: Float[Array, "1 batch"]) -> Float[Array, "m batch"]:
     """Lᵀ(LLᵀ + λ)⁻¹z."""
-    multipliers, solved = (each[:, 0] for each in _eliminate(path, jnp.exp(rho))[1])
+    multipliers, solved = (each[:, 0] for each in _eliminate(path, jnp.exp(rho), 0)[1])
 
     def step(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
         multiplier, solved, diagonal, below = row
@@ -132,15 +161,15 @@ def grid_of(balance: Balance) -> Float[Array, "grid batch"]:
 def search(path: Path, balance: Balance, criterion: str) -> newton.Found:
     """Every dip that a grid shows is measured by a parabola, and the deepest two are followed to their minima."""
 
-    def score_at(rho: Array) -> Array:
-        return score(criterion, outcome_at(path, rho), path.n[None], path.free[None])
+    def score_of(outcome: Outcome) -> Array:
+        return score(criterion, outcome, path.n[None], path.free[None])
 
     def look(rho: Array, *_: Any) -> newton.Look:
-        (value, gradient), (_, hessian) = newton.with_slope(newton.with_slope(score_at))(rho)
+        value, gradient, hessian = _chained(score_of, outcomes_at(path, rho, 2))
         return newton.Look(value[0], gradient, hessian[None])
 
     grid = grid_of(balance)
-    spacing, values = grid[1:2] - grid[:1], score_at(grid)
+    spacing, values = grid[1:2] - grid[:1], score_of(outcomes_at(path, grid, 0)[0])
     padded = jnp.pad(values, [(1, 1), (0, 0)], constant_values=jnp.inf)
     before, after = padded[:-2], padded[2:]
     tilt, bend = (after - before) / 2, before + after - 2 * values

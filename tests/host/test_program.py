@@ -4,6 +4,8 @@ import functools
 import gc
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -148,3 +150,17 @@ print(*{"scipy.special", "scipy.sparse", "scipy.linalg", "optax", "pandas", "mat
 def test_a_first_fit_with_its_interval_and_summary_compiles_nothing_and_imports_nothing_heavy(as_users):
     done = subprocess.run([sys.executable, "-c", FIRST_CALLS], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("\n", "")
+
+
+def test_threads_take_turns_at_an_accelerator():
+    inside, seen = [], []
+
+    def kernel(value):
+        inside.append(value)
+        time.sleep(0.001)
+        seen.append(len(inside))
+        return inside.pop()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda value: program._run(kernel, [value], "gpu"), range(20))) == list(range(20))
+    assert set(seen) == {1}

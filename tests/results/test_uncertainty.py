@@ -134,3 +134,13 @@ def test_wrong_requests_raise():
     ]:
         with pytest.raises(ValueError, match=message):
             fit.interval(TABLE, **options)
+
+
+def test_an_offset_or_weights_that_were_fitted_cannot_be_forgotten():
+    fit = jb.fit(MODEL, TABLE, Y, weights=WEIGHTS, offset=(offset := np.cos(9 * TABLE["a"])))
+    assert np.isfinite(fit.loocv(TABLE, Y, weights=WEIGHTS, offset=offset))
+    for given in ({"weights": WEIGHTS}, {"offset": offset}):
+        with pytest.raises(ValueError, match="not the rows that were fitted"):
+            fit.loocv(TABLE, Y, **given)
+    with pytest.raises(ValueError, match="has an offset"):
+        fit.residuals(TABLE, Y)
