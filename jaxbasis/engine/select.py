@@ -94,13 +94,13 @@ def select_each(
 
     @traced_once
     @jax.checkpoint
-    def fit(index: Array) -> tuple[tuple[Estimate, Array], Array]:
+    def fit(index: Array) -> tuple[tuple[Estimate, Array], tuple[Array, Array]]:
         found, settled = estimate(candidate(models, index).bound(digests), sample, solver, fallback)
         score = leave_one_out(found, sample)[0] if criterion == "loocv" else getattr(found.statistics, criterion)
         score = _known_scale_aicc(found, sample, largest) if largest else score
         return spread(((found._replace(progress=None), score), (settled, is_doubtful(found.frame))), batch)
 
-    def step(state: tuple[Any, Array, Array], index: Array) -> tuple[tuple[Any, Array, Array], Array]:
+    def step(state: tuple[Any, Array, Any], index: Array) -> tuple[tuple[Any, Array, Any], Array]:
         (leader, to_beat), best, (all_settled, any_doubt) = state
         (found, score), (settled, doubtful) = fit(index)
         # Among candidates that all fail, the mildest failure says most about the dataset.

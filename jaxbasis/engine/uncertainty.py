@@ -71,6 +71,7 @@ def loocv(found: Estimate, data: Data) -> Float[Array, " batch"]:
     sample, units = in_own_units(sample_of(data, len(data.x)), found.frame.model)
     own = found._replace(frame=factored(found.frame), coef=units.own_coef(found.coef, found.frame.model.constant))
     (score, rss), fitted = leave_one_out(own, sample), found.statistics
+    assert units.size is not None
     expected = (fitted.error_scale / units.size) ** 2 * (fitted.n - fitted.edf)
     rounding = eps(rss) * (sample.weights * sample.y**2).sum(1) + 100 * sample.floor(rss)
     same = (sample.n == fitted.n) & ~(abs(rss - expected) > expected / 100 + rounding)

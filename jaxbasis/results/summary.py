@@ -96,8 +96,8 @@ def overdispersion(results: Sequence[Batched]) -> list[str]:
     """A line on the fits, if they are more than chance would give, that vary far more than their family allows."""
     if (first := results[0])._statistics.pearson is None:
         return []
-    pairs = [np.broadcast_arrays(each._statistics.pearson, each.n - each.edf) for each in results]
-    pearson, df = (np.concatenate([np.ravel(each) for each in part]) for part in zip(*pairs, strict=True))
+    pearson = np.concatenate([np.ravel(each._each(each._statistics.pearson)) for each in results])
+    df = np.concatenate([np.ravel(each.n - each.edf) for each in results])
     # Wilson and Hilferty's cube root makes χ² normal, and 1 in 1,000 lies above 3.09.
     variance = 2 / (9 * np.maximum(df, 1))
     if (count := np.sum(np.cbrt(pearson) > 1 - variance + 3.09 * np.sqrt(variance))) <= 0.01 * len(df):

@@ -100,8 +100,8 @@ def _groups(**groups: Any) -> Record:
 
 
 def _fields(written: Any) -> Record:
-    names = _RENAMED | _RENAMED_IN.get(written[0], {})
-    return _values({names.get(name, name): value for name, value in written[1].items()})
+    names, fields = _RENAMED | _RENAMED_IN.get(written[0], {}), written[1]
+    return _values({names.get(name) or name: fields[name] for name in fields})
 
 
 def _values(fields: Record) -> Record:
