@@ -16,6 +16,7 @@ from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ridge import Ridge
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.extras import needs
+from jaxbasis.host.labels import refuse_index
 from jaxbasis.host.values import as_numbers, pick
 from jaxbasis.likelihood.binomial import Binomial
 from jaxbasis.likelihood.families import LINKED
@@ -78,6 +79,8 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         if self.basis is not None:
             check_basis("basis", self.basis)
+        for name, given in (("y", y), ("sample_weight", sample_weight)):
+            _check_order(X, name, given)
         y = validate_data(self, y=y, multi_output=True, y_numeric=True)
         y = check_array(y, ensure_2d=False, dtype="float64", ensure_min_samples=2, input_name="y", estimator=self)
         table = self._read(X, reset=True)
@@ -96,7 +99,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_options(y, solver := Cholesky() if self.solver is None else self.solver)
         options = read_options([basis], self.intercept, self.smoothing, self.family)
         (basis,), data, call = options.read([basis], table, y.T, weights, None)
-        # A share's weight is its trials, which is the same thing.
+        # A share's weight is its trials.
         data = data if isinstance(LINKED.get(self.family), Binomial) else data._replace(counts=data.weights)
         result = Fit(call.restore(run_fit(call, call.flatten(options.model(basis, len(call.batch))), data, solver)))
         if self.family in LINKED and np.any(result.status == Status.INVALID):
@@ -122,6 +125,14 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.basis is not None and hasattr(self, "feature_names_in_"):
             return dict(enumerate(array.T)) | dict(zip(self.feature_names_in_, array.T, strict=True))
         return array
+
+
+def _check_order(X: Any, name: str, given: Any) -> None:
+    """Transformers often drop an index, so only the same labels in another order are taken for a mistake."""
+    if hasattr(X, "axes") and hasattr(given, "axes"):
+        own, other = X.axes[0], given.axes[0]
+        if len(own) == len(other) and not own.equals(other) and set(own) == set(other):
+            refuse_index("X", name)
 
 
 def _rows(sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:

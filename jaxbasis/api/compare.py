@@ -35,7 +35,7 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     xp, usable = namespace(smaller, larger), is_usable(smaller.status) & is_usable(larger.status)
     fewer, more, scaled = _test_df(smaller), _test_df(larger), estimates_scale(larger.family)
     df, n = more - fewer, larger.n.astype(more.dtype)
-    residual_df, gain = n - more, _gain(smaller, larger, usable)
+    residual_df, gain = larger.residual_df - (more - larger.edf), _gain(smaller, larger, usable)
     if larger._model.basis.is_penalised or smaller._model.basis.is_penalised:
         # A penalised fit may use few of its columns, so their number only settles a tie.
         grown = larger.edf - smaller.edf
@@ -51,9 +51,10 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
         usable, same_rows, "The two fits use different rows or weights. Leave out of both the rows that either lacks."
     )
     _refuse(usable, grows, mistake)
-    tested = usable & same_rows & grows & ((residual_df > 0) | (not scaled))
+    # Where nothing is gained, p is 1 whatever the scale.
+    tested = usable & same_rows & grows & ~xp.isnan(gain) & ((residual_df > 0) | (gain == 0) | (not scaled))
     df, n, gain = (xp.where(tested, each, 1) for each in (df, n, xp.maximum(gain, 0)))
-    error_df = xp.where(tested, residual_df, 1) if scaled else xp.full_like(df, np.inf)
+    error_df = xp.where(tested & (residual_df > 0), residual_df, 1) if scaled else xp.full_like(df, np.inf)
     # For Gaussian noise the likelihoods hold the ratio of the two rss. The same F serves for an estimated θ.
     ratio = (xp.expm1(gain / n) * error_df if scaled and not _has_dispersion(larger) else gain) / df
     found = ratio if scaled else gain, df, residual_df, f_tail(ratio, df, error_df)
@@ -70,7 +71,7 @@ def _gain(smaller: Fit, larger: Fit, usable: Any) -> Any:
     if not _has_dispersion(larger):
         return 2 * (xp.where(usable, larger.loglik, 0) - xp.where(usable, smaller.loglik, 0))
     fall = xp.where(usable, smaller.deviance, 0) - xp.where(usable, larger.deviance, 0)
-    return fall / xp.maximum(xp.where(usable, larger.dispersion, 1), np.finfo(fall.dtype).tiny ** 0.5)
+    return fall / xp.maximum(xp.where(usable & (fall != 0), larger.dispersion, 1), np.finfo(fall.dtype).tiny ** 0.5)
 
 
 def _test_df(fit: Fit) -> Any:

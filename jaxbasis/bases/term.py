@@ -15,6 +15,7 @@ from jaxbasis.bases.basis import Basis, Variables
 from jaxbasis.core.arrays import eps, is_traced, namespace
 from jaxbasis.core.pytree import per_dataset
 from jaxbasis.core.variables import masked
+from jaxbasis.host.labels import check_zones
 from jaxbasis.host.values import Column
 
 
@@ -108,17 +109,12 @@ class Term(Basis):
         return self, list(values)
 
     def with_zones(self, zoned: Sequence[bool | None]) -> Self:
-        """Times with a zone count in UTC, and those without count as they are written. The two must not meet."""
+        """This term once it has met variables with such zones, which must be like those that it knows."""
         if all(each is None for each in zoned):
             return self
         pairs = list(zip(self.zoned or [None] * len(zoned), zoned, strict=True))
         for col, (known, given) in zip(self.cols, pairs, strict=True):
-            if {known, given} == {True, False}:
-                has, had = ("a time zone", "none") if given else ("no time zone", "one")
-                raise ValueError(
-                    f"{self.describe(col)} has {has}, but the times that {self!r} was fitted or placed on had {had}. "
-                    "Give both a zone, or neither."
-                )
+            check_zones(self.describe(col), given, known)
         return self._replace(zoned=tuple(known if given is None else given for known, given in pairs))
 
     @staticmethod

@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.model import Model
-from jaxbasis.core.arrays import divide, if_any, opaque
+from jaxbasis.core.arrays import divide, if_any
 from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
 from jaxbasis.core.rules import worth_keeping
 from jaxbasis.designs.design import Design
@@ -74,10 +74,6 @@ def column_means(model: Model, design: Design, sample: Sample) -> Float[Array, "
     if not model.has_centred_smooth:
         return None
     return divide(design.rmatvec(sample.frequencies).T, sample.n.astype(sample.y.dtype)[:, None])
-
-
-def smooth_blocks(model: Model, live: Bool[Array, "batch p"], dtype: Any) -> Float[Array, "penalties p batch"]:
-    return (opaque(model.blocks)[:, :, None] & live.T[None]).astype(dtype)
 
 
 def factored(frame: Frame) -> Frame:

@@ -12,7 +12,7 @@ from jaxbasis.engine.sample import sample_of
 from jaxbasis.engine.units import in_own_units
 from jaxbasis.likelihood.families import LINKED
 from jaxbasis.likelihood.gaussian import EXACT
-from jaxbasis.likelihood.status import is_usable
+from jaxbasis.likelihood.status import Status, is_usable
 from jaxbasis.solvers.solver import null_squares
 
 _AGREEMENT = {"float64": 1e-6, "float32": 1e-3}
@@ -38,5 +38,8 @@ def gap_between(
         first, second = (family.mean(jnp.where(sample.weights > 0, each + offset, 0)) for each in (first, second))
     rounding = sample.floor((sample.weights * sample.y**2).sum(1) / EXACT**2)
     squared = (sample.weights * (first - second) ** 2).sum(1)
-    gap = jnp.sqrt(squared / jnp.maximum(null_squares(sample.weights, sample.y), rounding))
+    null = null_squares(sample.weights, sample.y)
+    # Counts that are all 0 have no SD, and their means only tend to 0. One count is the unit there.
+    null = jnp.where((status == int(Status.SEPARATED)) & (null <= rounding), sample.weights.sum(1), null)
+    gap = jnp.sqrt(squared / jnp.maximum(null, rounding))
     return gap, (gap <= tol) | (is_usable(status) & (squared <= _ROUNDING**2 * rounding))

@@ -7,7 +7,7 @@ from jax import Array
 from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import opaque, times_rows
 from jaxbasis.designs.design import Design
-from jaxbasis.engine.estimate import Frame, Smoothing, penalty_of, smooth_blocks
+from jaxbasis.engine.estimate import Frame, Smoothing, penalty_of
 from jaxbasis.engine.sample import Sample
 from jaxbasis.smoothing.corrected import added_df, moments_of
 from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, solve_at, standardised
@@ -36,7 +36,7 @@ def least_squares(
     lost = times_rows(lost, opaque(jnp.asarray(model.membership(), lost.dtype))).T
     added = jnp.zeros(1, lost.dtype)
     if by_reml:
-        added = added_by_reml(model, design, solution, lam, sample.n, sample.floor(solution.squares.total))
+        added = added_by_reml(model, solution, lam, sample.n, sample.floor(solution.squares.total))
     return (
         solution,
         Frame(model, solution.factor, solution.slack, Smoothing(lam, lost, jnp.zeros(1, bool), added)),
@@ -44,7 +44,7 @@ def least_squares(
     )
 
 
-def added_by_reml(model: Model, design: Design, solution: Solution, lam: Array, n: Array, floor: Array | None) -> Array:
+def added_by_reml(model: Model, solution: Solution, lam: Array, n: Array, floor: Array | None) -> Array:
     """The degrees of freedom of the choice of λ. Without a `floor` of the rss, the noise is known to be of size 1."""
     penalised, spare = model.penalised.sum(0) > 0, None
     fit = standardised(solution, lam, penalty_of(model, lam.dtype), penalised)
@@ -53,4 +53,4 @@ def added_by_reml(model: Model, design: Design, solution: Solution, lam: Array, 
         spare = jnp.maximum(n - free, 1).astype(lam.dtype)
         loss = jnp.maximum(solution.squares.rss + (fit.coef**2).sum(0), floor)
         fit = fit._replace(coef=fit.coef * (jnp.sqrt(spare) / jnp.sqrt(loss))[None])
-    return added_df(moments_of(fit), smooth_blocks(model, design.info.live, lam.dtype), spare)
+    return added_df(moments_of(fit), model.penalised, model.blocks, spare)

@@ -25,7 +25,7 @@ from jaxbasis.solvers import irls
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.irls import Observed
-from jaxbasis.solvers.separation import Separation, find_separation, no_separation
+from jaxbasis.solvers.separation import Separation, find_separation, no_separation, silent_df
 from jaxbasis.solvers.solver import Solver
 
 # The range of log θ. At the top a negative binomial is Poisson for all purposes.
@@ -70,7 +70,7 @@ def fit_linked(model: Model, design: Design, sample: Sample, solver: Solver, fal
     frame = frame._replace(recession=None if side is None else separation.recession)
     if unknowns.smoothing and family.has_likelihood and frame.smoothing is not None:
         scaled = solution._replace(coef=coef * jnp.sqrt(data.shape) if family.has_dispersion else coef)
-        added = added_by_reml(frame.model, design, scaled, setting.smoothing, sample.n, None)
+        added = added_by_reml(frame.model, scaled, setting.smoothing, sample.n, None)
         frame = frame._replace(smoothing=frame.smoothing._replace(added=added))
     # A column that the weights have since emptied was on its way to infinity.
     converged &= (solution.factor[:, :, 0] > 0).sum(1) >= kept.sum(1)
@@ -83,7 +83,8 @@ def fit_linked(model: Model, design: Design, sample: Sample, solver: Solver, fal
         _deviance(family, _without(setting, separation).data, eta),
         jnp.where(extreme & model.intercept, 0, null),
     )
-    found = linked_statistics(unknowns, data, eta, *deviances, frame.added_df, *spread(counts, count))
+    separated = None if data.side is None else (separation.rows, silent_df(data, separation, solution.factor))
+    found = linked_statistics(unknowns, data, eta, *deviances, frame.added_df, separated, *spread(counts, count))
     settled = skip | (settled & solution.settled & (converged | fallback))
     return Estimate(frame, blank_unanswered(coef, found), found, progress), settled
 

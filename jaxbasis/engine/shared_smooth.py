@@ -29,7 +29,6 @@ from jaxbasis.engine.estimate import (
     column_means,
     factored,
     penalty_of,
-    smooth_blocks,
 )
 from jaxbasis.engine.fit import fit_each
 from jaxbasis.engine.sample import Sample, sample_of
@@ -130,7 +129,7 @@ def smooth_shared(parameters: tuple[SharedSmooth, Array | None], data: Data) -> 
     columns_live = shared.live.sum(dtype=y.dtype)
     if by_reml:
         outcome, moments = one.with_moments(path._replace(rest=rest / size), rho, columns_live)
-        added = added_df(moments, smooth_blocks(model, shared.live, y.dtype), n - q)
+        added = added_df(moments, model.penalised, model.blocks, n - q)
     else:
         outcome, added = one.outcomes_at(path._replace(rest=rest / size), rho, 0)[0], jnp.zeros(1, y.dtype)
     rotated = jnp.concatenate([z[:q], one.coef_at(path, rho) * jnp.sqrt(size)[None]])

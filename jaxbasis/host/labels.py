@@ -16,11 +16,11 @@ def _axes(value: Any) -> list[Any]:
 
 
 def check_labels(variables: Mapping[str, Any], responses: Mapping[str, Any]) -> None:
-    labelled = {
-        name: value
-        for name, value in {**variables, **responses}.items()
-        if hasattr(value, "dims") or hasattr(value, "axes")
-    }
+    given = {**variables, **responses}
+    for name, value in list(given.items()):
+        if isinstance(value, list | tuple) and value and hasattr(value[0], "axes"):
+            given |= {f"{name}[{position}]": each for position, each in enumerate(value)}
+    labelled = {name: value for name, value in given.items() if hasattr(value, "dims") or hasattr(value, "axes")}
     if not labelled:
         return
     named = [(name, value.dims) for name, value in {**variables, **responses}.items() if hasattr(value, "dims")]
@@ -78,4 +78,14 @@ def _check_square(name: str, value: Any, variables: list[Any]) -> None:
         raise ValueError(
             f"{name} has dimensions {value.dims}, of which several are as long as x. "
             f"Give x as a DataArray along the last, or pass {name}.values if observations are last already."
+        )
+
+
+def check_zones(name: str, given: bool | None, known: bool | None) -> None:
+    """Times with a zone count in UTC, and those without count as they are written. The two must not meet."""
+    if {given, known} == {True, False}:
+        has, had = ("a time zone", "none") if given else ("no time zone", "one")
+        raise ValueError(
+            f"{name} has {has}, but the times of the fit or its knots had {had}. "
+            "Give both a zone, as in 2024-06-01T09:00+09:00, or neither."
         )

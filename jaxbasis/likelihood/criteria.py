@@ -20,7 +20,7 @@ _WIDEST_TIE = 1
 
 
 class Statistics(NamedTuple):
-    """One number each per dataset. The last four are None for a family that has no such thing of its own."""
+    """One number each per dataset. The last five are None for a family that has no such thing of its own."""
 
     n: Array
     rank: Array
@@ -40,6 +40,8 @@ class Statistics(NamedTuple):
     theta: Array | None = None
     pearson: Array | None = None
     """Pearson's estimate of the dispersion, where the family takes that to be 1."""
+    residual_df: Array | None = None
+    """For a quasi family: n − edf, without the rows that are separated."""
 
 
 def rounding_share(size: Any, loglik: Any, n: Any) -> Any:

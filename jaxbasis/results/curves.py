@@ -44,7 +44,9 @@ class Curves(Batched):
 
     @property
     def residual_df(self) -> Float[Any, "*batch"]:
-        """n − edf."""
+        """n − edf. For a quasi family, rows that are separated do not count."""
+        if self._statistics.residual_df is not None:
+            return self._each(self._statistics.residual_df)
         return self.n.astype(self.edf.dtype) - self.edf
 
     @property

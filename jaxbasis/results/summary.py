@@ -39,7 +39,10 @@ def _of_one(fit: "Fit") -> list[str]:
         smooth = part.blocks.any(0) if isinstance(part, Varying) else np.full(part.size, part.is_penalised)
         shown[np.setdiff1d(np.flatnonzero(own), first_level)[smooth]] = False
     ratio = (
-        np.divide(fit.coef, errors := fit.coef_se, out=np.full(len(names), np.nan), where=errors > 0) / fit._inflation
+        np.divide(
+            fit.coef, errors := fit.coef_se, out=np.full(len(names), np.nan), where=(errors > 0) & (errors < np.inf)
+        )
+        / fit._inflation
     )
     columns = [names, fit.coef, errors, ratio, t_tail(ratio, fit._error_df)]
     letter = "z" if np.isinf(fit._error_df) else "t"
@@ -50,6 +53,10 @@ def _of_one(fit: "Fit") -> list[str]:
     columns = [fit.term_names, fit.term_edf, [", ".join(f"{value:.3g}" for value in each) for each in lam]]
     terms = _table(["Term", "edf", "lambda"][: 3 if fit.smoothing.size else 2], columns)
     dropped = [f"Dropped: {', '.join(names[fit.dropped])}"] * bool(fit.dropped.any())
+    if fit.status == Status.SEPARATED:
+        dropped.append(
+            "Some rows are fitted exactly only in a limit. To test an effect whose error is inf, use compare."
+        )
     return [heading, *[coefficients] * bool(shown.any()), terms, *dropped, _quality(fit)]
 
 

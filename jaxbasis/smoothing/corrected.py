@@ -10,6 +10,7 @@ is nearly constant, so its mean stands in for it here. All the rest are traces, 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
@@ -38,6 +39,8 @@ class Moments(NamedTuple):
     """tr AₖAₗ."""
     third: Pairs
     """tr AₖAₗA."""
+    shared: Pairs
+    """Over the columns, the sum of the products of two penalties' shares."""
 
 
 def moments_of(fit: Standardised) -> Moments:
@@ -47,20 +50,33 @@ def moments_of(fit: Standardised) -> Moments:
     first = (shares * jnp.diagonal(v).T[None]).sum(1)
     pairs = u[:, None] * (v - squared) * u[None], v**2, v * squared
     shifts, second, third = (crossed(shares, each) for each in pairs)
-    return Moments((loss + volume) / 2, roughness, shifts, first, second, third)
+    return Moments(
+        (loss + volume) / 2, roughness, shifts, first, second, third, (shares[:, None] * shares[None]).sum(2)
+    )
 
 
-def added_df(moments: Moments, blocks: Float[Array, "penalties p batch"], spare: Array | None) -> Array:
-    """`blocks` is 1 at the columns of each penalty's smooth. If the noise is estimated, `spare` is n less the free."""
-    hessian, roughness, shifts, first, second, third = moments
+def _diagonal_term(moments: Moments, penalised: np.ndarray, blocks: np.ndarray) -> Pairs:
+    """Σᵢ (Aₖ)ᵢᵢ (Aₗ)ᵢᵢ (Aᵢᵢ / 12 − 1 / 4), with A's diagonal at its mean over each smooth."""
+    dtype, together = moments.first.dtype, blocks @ blocks.T
+    free = ((together @ blocks) & ~penalised.any(0)).sum(1).astype(dtype)[:, None]
+    trace, size = (
+        (together.astype(dtype)[:, :, None] * each[None]).sum(1) for each in (moments.first, moments.shared.sum(1))
+    )
+    # A straight line has a column to itself. As the smooth gains edf, it spreads over the others, at about this rate.
+    edf = jnp.maximum(size - trace, 0)
+    mean = divide(trace, size + free * 0.8 * edf / (edf + 0.1))
+    return moments.shared * (divide(trace, size) * mean * (mean / 12 - 1 / 4))[:, None]
+
+
+def added_df(moments: Moments, penalised: np.ndarray, blocks: np.ndarray, spare: Array | None) -> Array:
+    """Each penalty has the columns that it bears on, and the `blocks` of its smooth.
+
+    If the noise is estimated, `spare` is n less the columns that are free.
+    """
+    hessian, roughness, shifts, first, second, third, _ = moments
     if spare is not None:
         hessian = hessian - divide(roughness[:, None] * roughness[None], 2 * spare[None, None])
-    means = divide(first, blocks.sum(1))
-    if len(blocks) == 1:
-        overlaps = (first * means * (means / 12 - 1 / 4))[None]
-    else:
-        diagonals = blocks * means[:, None]
-        overlaps = einsum("kib,lib->klb", diagonals, diagonals * (diagonals.sum(0, keepdims=True) / 12 - 1 / 4))
+    overlaps = _diagonal_term(moments, penalised, blocks)
     prior = _PRIOR * jnp.eye(len(hessian), dtype=hessian.dtype)[:, :, None]
     # One elimination serves both, as a batch twice as long.
     inverses = invert_definite(jnp.concatenate([hessian, hessian + prior], 2))

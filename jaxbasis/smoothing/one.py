@@ -138,7 +138,15 @@ def with_moments(path: Path, rho: Float[Array, "1 batch"], size: Array) -> tuple
     variance = jnp.maximum(outcome.loss, eps(rho) ** 2) / jnp.maximum(path.n - path.free, 1)[None]
     # With u the standardised coefficients, the rss has the slopes 2uᵀAu and 4uᵀAu − 6uᵀA²u.
     hessian, shifts = (twice.loss / variance - once.edf) / 2, (once.rss + twice.rss) / (6 * variance)
-    return outcome, Moments(hessian[None], once.loss / variance, shifts[None], first, second[None], third[None])
+    return outcome, Moments(
+        hessian[None],
+        once.loss / variance,
+        shifts[None],
+        first,
+        second[None],
+        third[None],
+        (size - path.free)[None, None],
+    )
 
 
 def coef_at(path: Path, rho: Float[Array, "1 batch"]) -> Float[Array, "m batch"]:

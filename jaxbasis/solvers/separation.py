@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import divide, if_any, root
+from jaxbasis.core.arrays import divide, einsum, if_any, root
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.solvers import triangular
@@ -72,6 +72,18 @@ def _find(data: Observed, score: Array, information: Array) -> Separation:
     return if_any(faint, probe, lambda: no_separation(data))
 
 
+def silent_df(data: Observed, separation: Separation, factor: Float[Array, "batch p width"]) -> Float[Array, " batch"]:
+    """The residual degrees of freedom of the separated rows. They fit exactly, and so say nothing of a dispersion."""
+    rows, weight, factor = separation.rows, separation.weight, lax.stop_gradient(factor)
+
+    def count() -> Array:
+        half = triangular.inverse(jnp.moveaxis(factor, 0, -1))
+        leverage = weight * lax.stop_gradient(data.design).quadratic(einsum("ikb,jkb->ijb", half, half))
+        return jnp.where(rows, (1 if data.counts is None else lax.stop_gradient(data.counts)) - leverage, 0).sum(1)
+
+    return if_any(rows, count, lambda: jnp.zeros_like(weight[:, 0]))
+
+
 def runs_off(along: Array, unit_errors: Array) -> Array:
     """Whether estimates go to infinity, given how far `recession` moves each. It is no farther than a unit error."""
-    return abs(along) > _RESIDUAL[along.dtype.name] ** 0.5 * unit_errors
+    return abs(along) > 10 * _RESIDUAL[along.dtype.name] ** 0.5 * unit_errors

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
+from jaxbasis.host.labels import check_zones
 from jaxbasis.host.values import as_numbers
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.results.cross_check import CrossCheck
@@ -182,11 +183,7 @@ class Results:
                 raise ValueError(f"{name!r} must hold {'dates' if name in self.dates else 'no dates'}, as in the fit.")
 
         for each in self.variables:
-            if {each.zoned, each.with_zone(table).zoned} == {True, False}:
-                had, mend = (
-                    ("a", "Give these one too, as in 2024-06-01T09:00+09:00") if each.zoned else ("no", "Leave it out")
-                )
-                raise ValueError(f"{each.name!r} was fitted on times with {had} time zone. {mend}.")
+            check_zones(repr(each.name), each.with_zone(table).zoned, each.zoned)
         x, shift = in_days(x), self._offset(table, offset)
 
         def curves(result: Any, points: Columns, shift: Columns) -> Columns:

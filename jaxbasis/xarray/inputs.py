@@ -10,7 +10,7 @@ import xarray as xr
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.inputs import batch_shapes
-from jaxbasis.host.labels import check_indexes
+from jaxbasis.host.labels import check_indexes, check_zones
 from jaxbasis.host.values import Column, as_numbers, is_zoned
 
 
@@ -63,8 +63,7 @@ def read_points(at: Any, cube: xr.DataArray, dim: str) -> Any:
         vector = isinstance(at, xr.DataArray) and at.ndim == 1
         if dim in cube.coords or (vector and at.size != cube.sizes[dim]):
             raise ValueError(f"at has no coordinate {dim!r}. Assign one, or pass at.values if those are the points.")
-    if {_measure(at[dim]), _measure(cube[dim])} == {"dates", "zoned dates"}:
-        raise ValueError(f"Of at and the cube's {dim!r}, only one has a time zone. Give both a zone, or neither.")
+    check_zones("at", is_zoned(at[dim]), is_zoned(cube[dim]))
     if _measure(at[dim]) != _measure(cube[dim]):
         raise TypeError(f"at holds {at[dim].dtype}, but the cube's {dim!r} holds {cube[dim].dtype}.")
     return at
@@ -74,7 +73,7 @@ def _measure(values: xr.DataArray) -> str:
     """Dates, spans and numbers all become plain numbers, so a mix would pass unseen."""
     first = next(iter(values.values.flat), None) if values.dtype == object else None
     if values.dtype.kind == "M" or hasattr(first, "year"):
-        return "zoned dates" if is_zoned(values) else "dates"
+        return "dates"
     return "spans" if values.dtype.kind == "m" or hasattr(first, "days") else "numbers"
 
 

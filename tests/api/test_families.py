@@ -164,7 +164,7 @@ def test_select_scores_each_candidate_as_fit_does():
         chosen = jb.select(candidates, X, y, family="poisson", offset=OFFSET, criterion="bic")
         fits = [fit(each, y, "poisson") for each in candidates]
     close(chosen.scores.T, [each.bic for each in fits])
-    assert list(chosen.best[:2]) == [0, -1]
+    assert list(chosen.best[:2]) == [0, 0]
     close(chosen.predict(X, offset=OFFSET)[2], fits[chosen.best[2]].predict(X, offset=OFFSET)[2], 1e-7)
     close(chosen[2].fit.coef_se, fits[chosen.best[2]].coef_se[2], 1e-7)
 

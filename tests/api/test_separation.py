@@ -39,7 +39,25 @@ def test_a_level_of_zeros_leaves_the_fit_of_the_other_levels(family, smooth):
     close(np.array(fit.interval(GROUPS))[:, ~on], [[0] * 8, [np.inf] * 8])
     if family != "quasipoisson":
         close(fit.aic, rest.aic + 2, 1e-6)
-        close(fit.coef_se[1], rest.coef_se[1], 1e-5)
+    close(fit.coef_se[1], rest.coef_se[1], 1e-5)
+    assert next(line for line in fit.summary().splitlines() if line.startswith("g[2]")).split()[2:] == [
+        "inf",
+        "nan",
+        "nan",
+    ]
+
+
+@slow
+def test_separated_rows_say_nothing_of_a_dispersion():
+    y = np.array([X == 0, 0 * X])
+    fit = jb.fit(jb.NaturalSpline(df=4), X, y, family="quasipoisson")
+    close(jb.compare(flat(y, "quasipoisson"), fit).p_value, [np.nan, 1])
+    assert np.isnan(fit.dispersion).all()
+
+
+@slow
+def test_descent_agrees_on_counts_that_are_all_zero():
+    assert jb.cross_check(jb.Linear(), X, 0 * X, family="poisson").agree
 
 
 def test_in_the_limit_the_zeros_cost_nothing():

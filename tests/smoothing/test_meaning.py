@@ -134,6 +134,14 @@ def test_every_route_adds_the_same_for_the_choice_of_lambda(basis):
 
 
 @slow
+def test_a_smooth_that_has_shrunk_to_a_line_adds_nothing_for_its_lambda():
+    y = np.sin(5 * TABLE.a.to_numpy()) + TABLE.b.to_numpy() + np.random.default_rng(1).normal(0, 0.3, (20, 120))
+    line, smooth = (jb.fit(jb.PSpline("a", 10) + each, TABLE, y) for each in (jb.Linear("b"), jb.PSpline("b", 10)))
+    straight = smooth.term_edf[:, 1] < 1.0001
+    assert straight.sum() > 5 and abs(smooth.aic - line.aic)[straight].max() < 0.01
+
+
+@slow
 def test_the_corrected_aic_has_its_gradient(x64):
     def aic(y):
         return jb.fit(A + B, TABLE, y).aic
