@@ -12,6 +12,7 @@ import pytest
 
 import jaxbasis as jb
 from jaxbasis import saving
+from jaxbasis.cli import main
 from jaxbasis.cli.writing import write_table
 from jaxbasis.saving import archive, bases, results
 from tests import reference
@@ -190,3 +191,15 @@ def test_what_scipy_cannot_hold_raises():
         jb.fit(jb.Fourier(harmonics=1, period=3), X, Y).to_scipy()
     with pytest.raises(ValueError, match="Pick one"):
         jb.fit(jb.BSpline(df=6), *curves(own_x=True)).to_scipy()
+
+
+def test_the_command_line_predicts_from_its_file_of_format_1(tmp_path):
+    """Release 0.1.0 wrote it, and made these predictions. Never write it again."""
+    points = [word for each in ("day=2024-01-10", "soil=sand", "hours=2") for word in ("--at", each)]
+    assert (
+        main(["predict", str(Path(__file__).parent / "cli" / "format_1.npz"), *points, "-o", str(tmp_path / "p.csv")])
+        == 0
+    )
+    assert pd.read_csv(tmp_path / "p.csv", index_col="site")["prediction"].to_dict() == pytest.approx(
+        {"south": 4.128958042190652, "north": 3.039985903382356}
+    )

@@ -60,6 +60,7 @@ def test_descent_agrees_on_counts_that_are_all_zero():
     assert jb.cross_check(jb.Linear(), X, 0 * X, family="poisson").agree
 
 
+@slow
 def test_in_the_limit_the_zeros_cost_nothing():
     y, on = COUNTS[0] * (X > 0.5), X > 0.5
     fit = jb.fit(jb.NaturalSpline(df=4), X, y, family="poisson")

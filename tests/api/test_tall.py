@@ -93,6 +93,7 @@ def test_a_tall_array_takes_bounded_memory(dtype, offset, tmp_path, monkeypatch)
     close(fit.predict(x[:300_500])[-1000:], np.roll(fit.predict(x[:1000]), -500), 1e-6)
 
 
+@slow
 def test_tall_arrays_bind_as_short_ones_do():
     x = RNG.gamma(2, size=(2, 140_000))
     x[0, ::7] = np.nan

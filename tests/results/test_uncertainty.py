@@ -136,6 +136,7 @@ def test_wrong_requests_raise():
             fit.interval(TABLE, **options)
 
 
+@slow
 def test_an_offset_or_weights_that_were_fitted_cannot_be_forgotten():
     fit = jb.fit(MODEL, TABLE, Y, weights=WEIGHTS, offset=(offset := np.cos(9 * TABLE["a"])))
     assert np.isfinite(fit.loocv(TABLE, Y, weights=WEIGHTS, offset=offset))

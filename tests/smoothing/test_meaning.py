@@ -47,6 +47,7 @@ def test_smooths_are_centred_on_the_rows_that_were_fitted(basis, intercept):
         assert abs(own[~np.isnan(row)][:, shared].mean(0)).max() < 1e-13
 
 
+@slow
 def test_datasets_with_the_same_rows_share_their_columns():
     x, y = curves(3)
     fit = jb.fit(jb.PSpline(), x, y)

@@ -170,6 +170,7 @@ def test_a_stream_equals_a_fit(basis):
         close(getattr(streamed, name), getattr(whole, name), 1e-7)
 
 
+@slow
 def test_descent_agrees_at_the_chosen_lambda():
     x, y = curves(gaps=0.1)
     both = jb.cross_check(SPLINE, x, y + 50)

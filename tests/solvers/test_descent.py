@@ -69,6 +69,7 @@ def test_the_solvers_agree_on_every_basis(basis, dtype, tolerance):
     close(both.descent.predict(X), both.closed_form.predict(X), 10 * tolerance)
 
 
+@slow
 def test_cross_check_traces_on_own_x_with_weights_and_no_intercept():
     x, y = curves(own_x=True)
     both = jit(lambda y: jb.cross_check(SPLINE, x, y, weights=1 + x**2, intercept=False))(y)
