@@ -12,7 +12,7 @@ import numpy as np
 Column = str | int | None
 """What a term reads: a named column, a position on the last axis, or all of `x`."""
 
-FLAGS: dict[str, float] = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
+FLAGS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
 
 _DATES = (datetime.date, np.datetime64)
 _SPANS = (datetime.timedelta, np.timedelta64)
