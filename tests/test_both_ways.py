@@ -116,7 +116,7 @@ CALLS = {
     "winner": (winner, 1e-10),
     "shared smooths": (lambda: with_errors(jb.fit(SMOOTH, X, Y), X), 1e-6),
     "own smooths": (lambda: of_fit(jb.fit(SMOOTH, OWN_X, OWN_Y, smoothing="gcv")), 1e-6),
-    "two penalties": (lambda: of_fit(jb.fit(jb.PSpline(0) + jb.PSpline(1), np.c_[X, OWN_X[0]], Y[0] + OWN_Y[0])), 1e-6),
+    "two penalties": (lambda: of_fit(jb.fit(jb.PSpline(0) + jb.PSpline(1), np.c_[X, OWN_X[1]], Y[0] + OWN_Y[1])), 1e-6),
     "comparison": (comparison, 1e-6),
     "poisson": (family("poisson", COUNTS), 1e-9),
     "negative binomial smooths": (family("negative_binomial", COUNTS, SMOOTH), 1e-6),
