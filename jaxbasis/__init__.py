@@ -3,7 +3,6 @@
 import importlib
 from typing import Any
 
-from jaxbasis.api.checks import FitWarning
 from jaxbasis.api.collinearity import collinearity, drop_collinear
 from jaxbasis.api.compare import compare
 from jaxbasis.api.cross_check import cross_check
@@ -12,6 +11,7 @@ from jaxbasis.api.optimize import optimize_basis
 from jaxbasis.api.search_knots import search_knots
 from jaxbasis.api.select import select
 from jaxbasis.api.stream import fit_stream
+from jaxbasis.arguments.checks import FitWarning
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.bspline import BSpline
 from jaxbasis.bases.custom import Custom
@@ -24,7 +24,7 @@ from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
 from jaxbasis.bases.ridge import Ridge
 from jaxbasis.bases.truncated_power import TruncatedPower
-from jaxbasis.likelihood.status import Status
+from jaxbasis.fitting.status import Status
 from jaxbasis.results.collinearity import Collinearity
 from jaxbasis.results.comparison import Comparison
 from jaxbasis.results.cross_check import CrossCheck

@@ -7,21 +7,21 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxbasis.api.checks import check_basis, check_options, warn_of_trouble
-from jaxbasis.api.models import read_options
-from jaxbasis.api.routes import run_fit
+from jaxbasis.arguments.checks import check_basis, check_options, warn_of_trouble
+from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.custom import Custom
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ridge import Ridge
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.extras import needs
+from jaxbasis.families.binomial import Binomial
+from jaxbasis.families.names import LINKED
+from jaxbasis.fitting.status import Status
 from jaxbasis.host.labels import refuse_index
 from jaxbasis.host.values import as_numbers, pick
-from jaxbasis.likelihood.binomial import Binomial
-from jaxbasis.likelihood.families import LINKED
-from jaxbasis.likelihood.status import Status
 from jaxbasis.results.fit import Fit
+from jaxbasis.shortcuts.routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 

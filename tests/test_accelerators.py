@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.bases.inputs import aligned
-from jaxbasis.bases.model import Model
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.bernstein import product_sums, scatter_sums
-from jaxbasis.engine import tall
-from jaxbasis.engine.units import Units
+from jaxbasis.designs.model import Model
+from jaxbasis.fitting.units import Units
 from jaxbasis.host import chunks, sizes
+from jaxbasis.host.inputs import aligned
+from jaxbasis.shortcuts import blocks as tall
 from tests.oracles import close, curves, slow
 
 X, Y = curves()

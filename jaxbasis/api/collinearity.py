@@ -5,18 +5,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbasis.api import checks
+from jaxbasis.arguments import checks
 from jaxbasis.bases.basis import Basis, Sum
-from jaxbasis.bases.inputs import prepare
 from jaxbasis.bases.linear import Linear
 from jaxbasis.bases.ranges import ROUNDING
 from jaxbasis.core.arrays import eps, is_readable
 from jaxbasis.core.pytree import Data
-from jaxbasis.engine.collinearity import Diagnosis, diagnose
+from jaxbasis.fitting.status import Status
 from jaxbasis.host import shapes
 from jaxbasis.host.call import Call
+from jaxbasis.host.inputs import prepare
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.likelihood.status import Status
+from jaxbasis.inference.collinearity import Diagnosis, diagnose
 from jaxbasis.results.collinearity import MAX_VIF, Collinearity, check_max_vif
 
 

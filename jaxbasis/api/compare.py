@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from jaxbasis.core.arrays import is_readable, namespace
-from jaxbasis.engine.uncertainty import reference_df
+from jaxbasis.families.names import LINKED, ROBUST, estimates_scale
+from jaxbasis.fitting.status import is_usable
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import common_batch
-from jaxbasis.likelihood.families import LINKED, ROBUST, estimates_scale
-from jaxbasis.likelihood.status import is_usable
-from jaxbasis.likelihood.tails import f_tail
+from jaxbasis.inference.covariance import reference_df
+from jaxbasis.inference.tails import f_tail
 from jaxbasis.results.comparison import Comparison
 from jaxbasis.results.fit import Fit
 
@@ -77,7 +77,7 @@ def _gain(smaller: Fit, larger: Fit, usable: Any) -> Any:
 def _test_df(fit: Fit) -> Any:
     if not fit._model.basis.is_penalised:
         return fit.edf
-    return fit.edf + fit._run(Kernel(reference_df), fit._frame, 4 * len(fit.names) ** 2)
+    return fit.edf + fit._run(Kernel(reference_df), fit._factorisation, 4 * len(fit.names) ** 2)
 
 
 def _weights_differ(a: Fit, b: Fit) -> Any:

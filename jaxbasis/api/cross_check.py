@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from jaxbasis.api import checks
-from jaxbasis.api.models import read_options
-from jaxbasis.api.routes import run_fit
+from jaxbasis.arguments import checks
+from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
-from jaxbasis.engine.gap import gap_between
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.inference.cross_check import gap_between
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
+from jaxbasis.shortcuts.routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import Descent, check_settings
 from jaxbasis.solvers.solver import Solver
@@ -44,7 +44,7 @@ def cross_check(
     model = call.flatten(options.model(basis, len(call.batch)))
     closed, descent = (run_fit(call, model, data, each) for each in (Cholesky(), solver))
     both = (
-        [(each.estimate.frame.model, each.estimate.coef) for each in (closed, descent)],
+        [(each.estimate.factorisation.model, each.estimate.coef) for each in (closed, descent)],
         descent.estimate.statistics.status,
     )
     gap, agree = call.restore(call.map(Kernel(gap_between, (tol,)), both, data, cost=model.size))

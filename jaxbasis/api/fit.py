@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from jaxbasis.api import checks
-from jaxbasis.api.models import read_options
-from jaxbasis.api.routes import run_fit
+from jaxbasis.arguments import checks
+from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.results.fit import Fit
+from jaxbasis.shortcuts.routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 

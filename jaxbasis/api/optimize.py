@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxbasis.api import checks
-from jaxbasis.api.routes import run_fit
+from jaxbasis.arguments import checks
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
-from jaxbasis.bases.inputs import prepare
-from jaxbasis.bases.model import Model
-from jaxbasis.engine.optimize import BLOCKS, Search, tune
+from jaxbasis.designs.model import Model
+from jaxbasis.fitting.optimize import BLOCKS, Search, tune
+from jaxbasis.host.inputs import prepare
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.fit import Fit
+from jaxbasis.shortcuts.routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import check_settings
 

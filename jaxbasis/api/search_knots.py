@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from jaxbasis.api import checks
-from jaxbasis.api.routes import run_fit
+from jaxbasis.arguments import checks
 from jaxbasis.bases import arguments
 from jaxbasis.bases.bspline import BSpline
-from jaxbasis.bases.inputs import prepare
-from jaxbasis.bases.model import Model
 from jaxbasis.bases.term import resize
 from jaxbasis.core.pytree import Data
-from jaxbasis.engine.knot_polish import polish
-from jaxbasis.engine.knot_search import Ladder, Wishes, climb
+from jaxbasis.designs.model import Model
+from jaxbasis.fitting.criteria import CRITERIA
 from jaxbasis.host.call import Call, widest
+from jaxbasis.host.inputs import prepare
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column, column_names
-from jaxbasis.likelihood.criteria import CRITERIA
 from jaxbasis.results.fit import Fit
+from jaxbasis.selection.knot_refinement import refine_knots
+from jaxbasis.selection.knot_search import KnotOptions, KnotPath, search_path
+from jaxbasis.shortcuts.routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 
 _USUAL_MOST, _MOST_KNOTS = 40, 1000
@@ -64,39 +64,39 @@ def search_knots(
     (spline,), data, call = prepare([spline], x, y, weights)
     if fewest and (fewest + 1) * rows > call.n:
         raise ValueError(f"min_knots is {fewest}, but {call.n} points cannot give each piece min_points={rows}.")
-    wishes = Wishes(fewest, min(most, max(call.length // rows - 1, 0)), points, rows, criterion)
+    options = KnotOptions(fewest, min(most, max(call.length // rows - 1, 0)), points, rows, criterion)
 
     def with_room(count: int) -> Model:
         return call.flatten(Model(spline.trimmed(count), True))
 
     if call.traced:
-        model = with_room(wishes.most + 2)
-        ladder = call.map(Kernel(climb, (wishes,)), model, data, cost=_cost(call, model))[0]
-        model = call.map(Kernel(polish, (wishes, True)), (model, ladder), data, cost=2 * model.size)
-        model = model._replace(basis=model.basis.trimmed(wishes.most))
+        model = with_room(options.most + 2)
+        path = call.map(Kernel(search_path, (options,)), model, data, cost=_cost(call, model))[0]
+        model = call.map(Kernel(refine_knots, (options, True)), (model, path), data, cost=2 * model.size)
+        model = model._replace(basis=model.basis.trimmed(options.most))
     else:
-        model = _on_host(widest(call.batch, call.n), with_room, data, wishes)
+        model = _on_host(widest(call.batch, call.n), with_room, data, options)
     result = Fit(call.restore(run_fit(call, model, data, Cholesky())))
     checks.warn_of_trouble(call, result.status)
     return result
 
 
-def _on_host(call: Call, with_room: Any, data: Data, wishes: Wishes) -> Model:
+def _on_host(call: Call, with_room: Any, data: Data, options: KnotOptions) -> Model:
     """Each stage has room for no more knots than it needs."""
-    kernel, full = Kernel(climb, (wishes,)), wishes.most + 2
-    small = with_room(min(max(_FIRST_ROOM, wishes.fewest + 2), full))
-    ladder, settled = call.map(kernel, small, data, cost=_cost(call, small))
+    kernel, full = Kernel(search_path, (options,)), options.most + 2
+    small = with_room(min(max(_FIRST_ROOM, options.fewest + 2), full))
+    path, settled = call.map(kernel, small, data, cost=_cost(call, small))
     if not settled.all():
-        found = _resized(ladder, full), settled
-        ladder, _ = call.redo(found, kernel, with_room(full), data, cost=_cost(call, with_room(full)))
-    room = max(-(-int(ladder.best.max()) // 4) * 4, 4)
-    parameters = with_room(room), _resized(ladder, room)
-    model = call.map(Kernel(polish, (wishes, False)), parameters, data, cost=2 * parameters[0].size)
+        found = _resized(path, full), settled
+        path, _ = call.redo(found, kernel, with_room(full), data, cost=_cost(call, with_room(full)))
+    room = max(-(-int(path.best.max()) // 4) * 4, 4)
+    parameters = with_room(room), _resized(path, room)
+    model = call.map(Kernel(refine_knots, (options, False)), parameters, data, cost=2 * parameters[0].size)
     return model._replace(basis=model.basis.trimmed(int(model.tuning.parameters.max())))
 
 
-def _resized(ladder: Ladder, room: int) -> Ladder:
-    return ladder._replace(knots=resize(resize(ladder.knots, room), room + 1, axis=1))
+def _resized(path: KnotPath, room: int) -> KnotPath:
+    return path._replace(knots=resize(resize(path.knots, room), room + 1, axis=1))
 
 
 def _cost(call: Call, model: Model) -> int:

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.api import checks, groups
-from jaxbasis.api.models import read_options
-from jaxbasis.api.routes import run_select
+from jaxbasis.arguments import candidates as groups
+from jaxbasis.arguments import checks
+from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.pytree import Data
-from jaxbasis.engine.select import Winners
-from jaxbasis.engine.verdict import judge
+from jaxbasis.families.names import FAMILIES, ROBUST, estimates_scale, has_likelihood
+from jaxbasis.fitting.criteria import CRITERIA, SQUARES
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.likelihood.criteria import CRITERIA, SQUARES
-from jaxbasis.likelihood.families import FAMILIES, ROBUST, estimates_scale, has_likelihood
 from jaxbasis.results.selection import Selection
+from jaxbasis.selection.choice import best_of_groups
+from jaxbasis.selection.select import Winners
+from jaxbasis.shortcuts.routes import run_select
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
@@ -73,10 +74,10 @@ def select(
         call, winners = wide, run(wide)
     winners = [each._replace(doubtful=None) for each in winners]
     members = tuple(each.members for each in found)
-    verdict = Kernel(judge, (criterion, tuple(each.positions for each in members)))
-    verdict = call.map(verdict, winners, Data(()), cost=1) if call.traced else verdict(winners, Data(()))
+    choice = Kernel(best_of_groups, (criterion, tuple(each.positions for each in members)))
+    choice = call.map(choice, winners, Data(()), cost=1) if call.traced else choice(winners, Data(()))
     kept = tuple(each if criterion in SQUARES else each._replace(scores=None) for each in winners)
-    result = Selection(criterion, *call.restore((verdict, kept)), members)
+    result = Selection(criterion, *call.restore((choice, kept)), members)
     checks.warn_of_trouble(call, result.status)
     return result
 

@@ -6,18 +6,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbasis.api import checks
-from jaxbasis.api.fold import Fold, finish
-from jaxbasis.api.long_rows import bind_long, dataset, follow_rows, has_rows, sketch_of
-from jaxbasis.api.models import read_options
+from jaxbasis.arguments import checks
+from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
-from jaxbasis.bases.inputs import prepare
-from jaxbasis.bases.model import Model
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.core.pytree import Data
-from jaxbasis.engine.sample import wanted_rows
-from jaxbasis.likelihood.status import Status
+from jaxbasis.designs.model import Model
+from jaxbasis.fitting.sample import wanted_rows
+from jaxbasis.fitting.status import Status
+from jaxbasis.host.inputs import prepare
 from jaxbasis.results.fit import Fit
+from jaxbasis.shortcuts.fold import Fold, finish
+from jaxbasis.shortcuts.long_rows import bind_long, dataset, follow_rows, has_rows, sketch_of
 
 
 class _Stream(Fold):

@@ -13,11 +13,11 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases.arguments import check_columns
-from jaxbasis.bases.inputs import evaluate, prepare, presented
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, Stackable, per_dataset
 from jaxbasis.core.variables import FEW, in_order
+from jaxbasis.host.inputs import evaluate, prepare, presented
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column
 

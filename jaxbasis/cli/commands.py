@@ -14,8 +14,8 @@ from jaxbasis.cli import picture, report, stored
 from jaxbasis.cli.options import Datasets, Model, Output, Reader, Targets, grouped
 from jaxbasis.cli.rows import tabulate
 from jaxbasis.cli.writing import check_targets, write_table
-from jaxbasis.likelihood.families import ROBUST
-from jaxbasis.likelihood.status import has_answer
+from jaxbasis.families.names import ROBUST
+from jaxbasis.fitting.status import has_answer
 from jaxbasis.tables.calls import search_along
 from jaxbasis.tables.results import Results
 

@@ -13,7 +13,7 @@ from jaxbasis.cli import durations, reading, zones
 from jaxbasis.cli.cells import Spelling
 from jaxbasis.cli.rows import Format
 from jaxbasis.cli.sheet import Sheet
-from jaxbasis.likelihood.families import FAMILIES
+from jaxbasis.families.names import FAMILIES
 from jaxbasis.tables.problem import Problem
 
 Output = Annotated[Path | None, Option("--output", "-o", help="Write the rows to .csv, .tsv, .parquet or .xlsx.")]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxbasis.cli.report import title
-from jaxbasis.likelihood.status import is_usable
+from jaxbasis.fitting.status import is_usable
 from jaxbasis.results.selection import Selection
 from jaxbasis.saving.atomic import atomically
 from jaxbasis.tables.layouts import keys_of

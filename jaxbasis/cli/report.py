@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbasis.likelihood.status import Status
+from jaxbasis.fitting.status import Status
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection

@@ -43,11 +43,11 @@ def with_derivative(rule: Callable[..., Any], value: Tree, *arguments: Any) -> T
 
 
 def worth_keeping(tree: Tree) -> Tree:
-    """Mark small results that took long to find, which `thrifty` then keeps for the backward pass."""
+    """Mark small results that took long to find, which `rematerialised` keeps for the backward pass."""
     return jax.tree.map(lambda leaf: checkpoint_name(leaf, _KEPT), tree)
 
 
-def thrifty(function: Callable[..., Any]) -> Callable[..., Any]:
+def rematerialised(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function whose backward pass works its large arrays out again, which is quicker than storing them."""
     return jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names(_KEPT), prevent_cse=False)
 

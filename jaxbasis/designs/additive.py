@@ -13,12 +13,12 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxbasis.bases.basis import Sum
-from jaxbasis.bases.model import Model
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ranges import with_tails
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import einsum, if_any, matmul, opaque
 from jaxbasis.designs.bernstein import binomials, lanes, locate, sum_by_bin
+from jaxbasis.designs.model import Model
 
 
 class _Part(NamedTuple):

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbasis.bases.model import Model
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.core.arrays import inner_products, opaque
 from jaxbasis.core.pytree import datasets, per_dataset
@@ -16,6 +15,7 @@ from jaxbasis.designs.additive import additive_gram, is_additive
 from jaxbasis.designs.bernstein import binomials, locate
 from jaxbasis.designs.dense import Compressed, Dense
 from jaxbasis.designs.design import Columns, Design
+from jaxbasis.designs.model import Model
 from jaxbasis.designs.moments import Moments
 from jaxbasis.designs.pieced import Pieced
 from jaxbasis.designs.shared import Shared

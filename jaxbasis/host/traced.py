@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import is_traced, opaque
 from jaxbasis.core.pytree import Data, Tree, datasets
-from jaxbasis.core.rules import thrifty
+from jaxbasis.core.rules import rematerialised
 from jaxbasis.host import compiler
 from jaxbasis.host.fork import refuse_if_forked
 from jaxbasis.host.kernel import Kernel
@@ -100,5 +100,5 @@ def _scan_chunks(kernel: Kernel, size: int, parameters: Any, data: Data) -> Any:
         merged = [leaf if part is None else part for leaf, part in zip(leaves, own, strict=True)]
         return kernel(*structure.unflatten(merged))
 
-    results = loops.map(thrifty(run), [None if leaf.shape[0] == 1 else split(leaf) for leaf in leaves])
+    results = loops.map(rematerialised(run), [None if leaf.shape[0] == 1 else split(leaf) for leaf in leaves])
     return jax.tree.map(lambda a: a[0] if a.shape[1] == 1 else a.reshape(chunks * size, *a.shape[2:])[:count], results)

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxbasis.api.checks import check_basis
+from jaxbasis.arguments.checks import check_basis
 from jaxbasis.bases.basis import Basis
+from jaxbasis.families.binomial import Binomial
+from jaxbasis.families.names import LINKED, ROBUST
+from jaxbasis.fitting.status import Status
 from jaxbasis.host.labels import check_labels
 from jaxbasis.host.values import as_numbers, as_response, is_sparse, pick
-from jaxbasis.likelihood.binomial import Binomial
-from jaxbasis.likelihood.families import LINKED, ROBUST
-from jaxbasis.likelihood.status import Status
 from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels, response_label
 from jaxbasis.plot.variables import Variable, draw_knots, one_dataset_of, read_variables
 from jaxbasis.results.curves import Curves
@@ -121,7 +121,7 @@ def basis(basis: Basis, x: Any, *, ax: Axes | None = None) -> Axes:
 def _winner(result: Fit | Selection) -> tuple[Basis, Curves | None]:
     """Where no candidate is usable, the first still says what x is."""
     if isinstance(result, Selection) and result.best < 0:
-        return result._winners[0].frames.model.basis, None
+        return result._winners[0].factorisations.model.basis, None
     winner = result._winner if isinstance(result, Selection) else result
     return winner.basis, winner
 

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
+from jaxbasis.families.binomial import Binomial
+from jaxbasis.families.names import LINKED
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.binomial import Binomial
-from jaxbasis.likelihood.families import LINKED
 from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels
 from jaxbasis.plot.variables import SIDE, Variable, draw_knots, one_dataset_of, read_variables
 from jaxbasis.results.fit import Fit

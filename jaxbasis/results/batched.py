@@ -10,11 +10,11 @@ from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import is_readable, is_traced, namespace
 from jaxbasis.core.pytree import Data, Module
+from jaxbasis.fitting.criteria import Statistics
+from jaxbasis.fitting.status import Status
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import float_type
-from jaxbasis.likelihood.criteria import Statistics
-from jaxbasis.likelihood.status import Status
 
 
 class Batched(Module):

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import is_readable
 from jaxbasis.core.pytree import Module
-from jaxbasis.likelihood.status import Status
+from jaxbasis.fitting.status import Status
 from jaxbasis.results.batched import count_statuses
 
 # The customary limit: the other columns explain 90% of a column's variance.

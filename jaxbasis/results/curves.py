@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxbasis.bases.basis import Basis
-from jaxbasis.bases.inputs import presented
 from jaxbasis.core.arrays import is_readable, namespace
-from jaxbasis.engine.estimate import Estimate
+from jaxbasis.families.names import LINKED, ROBUST, estimates_scale
+from jaxbasis.fitting.criteria import Statistics
+from jaxbasis.fitting.estimate import Estimate
+from jaxbasis.host.inputs import presented
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.criteria import Statistics
-from jaxbasis.likelihood.families import LINKED, ROBUST, estimates_scale
-from jaxbasis.likelihood.tails import t_critical
+from jaxbasis.inference.tails import t_critical
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.prediction import Request, curve_at, read_request, times_each, unit_errors_at
 
@@ -35,12 +35,12 @@ class Curves(Batched):
     @property
     def basis(self) -> Basis:
         """The basis as it was bound to the data."""
-        return presented(self._estimate.frame.model.basis, len(self.shape))
+        return presented(self._estimate.factorisation.model.basis, len(self.shape))
 
     @property
     def family(self) -> str:
         """The family of the noise."""
-        return self._estimate.frame.model.family
+        return self._estimate.factorisation.model.family
 
     @property
     def residual_df(self) -> Float[Any, "*batch"]:
@@ -67,7 +67,7 @@ class Curves(Batched):
     @property
     def _inflation(self) -> Any:
         """What intervals and tests multiply errors by. Like rss / n, θ and the MAD make too little of the noise."""
-        if (self.theta is None and self.family not in ROBUST) or self._estimate.frame.smoothing is not None:
+        if (self.theta is None and self.family not in ROBUST) or self._estimate.factorisation.smoothing is not None:
             return 1
         return (namespace(self).maximum(self.n, 1).astype(self.edf.dtype) / self._error_df) ** 0.5
 
@@ -151,10 +151,10 @@ class Curves(Batched):
             return LINKED[self.family].mean(middle - half), LINKED[self.family].mean(middle + half)
 
     def _request(self, *arguments: Any) -> Request:
-        return read_request([self._estimate.frame.model], *arguments)
+        return read_request([self._estimate.factorisation.model], *arguments)
 
     def _curve(self, x: Any, request: Request) -> Any:
-        return curve_at(self._estimate.frame, self._estimate.coef, self._statistics.status, x, request)
+        return curve_at(self._estimate.factorisation, self._estimate.coef, self._statistics.status, x, request)
 
     def _unit_errors(self, x: Any, request: Request) -> tuple[Any, int]:
-        return unit_errors_at(self._estimate.frame, self._estimate.coef, self._statistics.status, x, request)
+        return unit_errors_at(self._estimate.factorisation, self._estimate.coef, self._statistics.status, x, request)

@@ -8,18 +8,18 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.basis import Basis, textbook_matrix
-from jaxbasis.bases.inputs import evaluate, prepare, read_response
-from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import eps, namespace
 from jaxbasis.core.pytree import Data
-from jaxbasis.engine import uncertainty
-from jaxbasis.engine.estimate import Estimate, Frame, Reported
+from jaxbasis.designs.model import Model
+from jaxbasis.families.names import ROBUST
+from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported
+from jaxbasis.fitting.status import has_answer
 from jaxbasis.host import shapes
+from jaxbasis.host.inputs import evaluate, prepare, read_response
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.labels import check_labels
 from jaxbasis.host.values import is_sparse, pick
-from jaxbasis.likelihood.families import ROBUST
-from jaxbasis.likelihood.status import has_answer
+from jaxbasis.inference import covariance
 from jaxbasis.results.curves import Curves
 from jaxbasis.results.prediction import is_full_rank, times_each, where_each
 from jaxbasis.results.summary import Summary, summarise
@@ -41,12 +41,12 @@ class Fit(Curves):
         return self._reported.estimate
 
     @property
-    def _frame(self) -> Frame:
-        return self._reported.estimate.frame
+    def _factorisation(self) -> Factorisation:
+        return self._reported.estimate.factorisation
 
     @property
     def _model(self) -> Model:
-        return self._frame.model
+        return self._factorisation.model
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -70,13 +70,13 @@ class Fit(Curves):
         return times_each(self.dispersion, self._unit_covariance(whole=True), 2)
 
     def _unit_covariance(self, whole: bool) -> Any:
-        kernel = Kernel(uncertainty.unit_covariance, (whole, is_full_rank(self.status)))
-        return self._run(kernel, self._frame, 4 * self._model.size**2)
+        kernel = Kernel(covariance.unit_covariance, (whole, is_full_rank(self.status)))
+        return self._run(kernel, self._factorisation, 4 * self._model.size**2)
 
     @property
     def smoothing(self) -> Float[Any, "*batch penalties"]:
         """Each penalty's λ, in the order of the terms."""
-        if (smoothing := self._frame.smoothing) is None:
+        if (smoothing := self._factorisation.smoothing) is None:
             return self.coef[..., :0]
         return where_each(has_answer(self.status), self._each(smoothing.values), np.nan, 1)
 
@@ -90,13 +90,13 @@ class Fit(Curves):
         """Each term's share of `edf`. The constant, and what `optimize_basis` moved, belong to none."""
         members = self._model.membership(textbook=True).reshape((1,) * len(self.shape) + (-1, self._model.size))
         kept = (~self.dropped[..., None, :] & members).sum(-1).astype(self.coef.dtype)
-        lost = 0 if self._frame.smoothing is None else self._frame.smoothing.lost
+        lost = 0 if self._factorisation.smoothing is None else self._factorisation.smoothing.lost
         return where_each(has_answer(self.status), kept - lost, np.nan, 1)
 
     @property
     def corrected_edf(self) -> Float[Any, "*batch"]:
         """What the criteria count: `edf`, and where REML chose λ, a little more for that choice, as in mgcv."""
-        return self._each(self.edf + self._frame.added_df)
+        return self._each(self.edf + self._factorisation.added_df)
 
     @property
     def pearson_dispersion(self) -> Float[Any, "*batch"] | None:
@@ -162,7 +162,7 @@ class Fit(Curves):
 
     def design_matrix(self, x: Any) -> Float[Any, "*batch n p"]:
         """B at `x`, with its constant, so that `design_matrix(x) @ coef` is the prediction on the link scale."""
-        means, axes = self._frame.means, len(self.shape)
+        means, axes = self._factorisation.means, len(self.shape)
         # Datasets that were fitted on the same rows have the same columns.
         if isinstance(means, np.ndarray) and means.size and np.ptp(means, tuple(range(axes))).max() < 100 * eps(means):
             means = means[(slice(1),) * axes]
@@ -205,7 +205,7 @@ class Fit(Curves):
         if call.batch != self.shape:
             raise ValueError(f"The data hold datasets of shape {call.batch}, but the fit has {self.shape}.")
         given = call.flatten(self._estimate), call.less_offset(data)
-        scores = call.restore(call.map(Kernel(uncertainty.loocv), *given, cost=3 * self._model.size))
+        scores = call.restore(call.map(Kernel(covariance.loocv), *given, cost=3 * self._model.size))
         if not call.traced and np.isnan(scores).any():
             raise ValueError(
                 "These are not the rows that were fitted. Pass the same x, y, weights and offset as to fit."

@@ -7,15 +7,15 @@ import numpy as np
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
-from jaxbasis.bases.inputs import prepare_points
-from jaxbasis.bases.model import Model
 from jaxbasis.core.arrays import is_readable, namespace
-from jaxbasis.engine.estimate import Frame
-from jaxbasis.engine.predict import Curve, predict, unit_errors
+from jaxbasis.designs.model import Model
+from jaxbasis.families.names import LINKED
+from jaxbasis.fitting.estimate import Factorisation
+from jaxbasis.fitting.predict import Curve, predict, unit_errors
+from jaxbasis.host.inputs import prepare_points
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import with_more_axes
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.families import LINKED
 
 # Each order doubles the code that is compiled.
 _MOST_ORDER = 10
@@ -66,25 +66,34 @@ def is_full_rank(status: Any) -> bool:
     return is_readable(status) and not np.asarray(status).any()
 
 
-def curve_at(frame: Frame, coef: Any, status: Any, x: Any, request: Request) -> Any:
+def curve_at(factorisation: Factorisation, coef: Any, status: Any, x: Any, request: Request) -> Any:
     full_rank = is_full_rank(status)
-    needed = Frame(frame.model, None, None) if full_rank and request.summand is None else frame  # pyright: ignore[reportArgumentType]
-    return _at_points(predict, (needed, coef), frame, coef, x, request, full_rank, frame.model.size)[0]
+    needed = Factorisation(factorisation.model, None, None) if full_rank and request.summand is None else factorisation  # pyright: ignore[reportArgumentType]
+    return _at_points(predict, (needed, coef), factorisation, coef, x, request, full_rank, factorisation.model.size)[0]
 
 
-def unit_errors_at(frame: Frame, coef: Any, status: Any, x: Any, request: Request) -> tuple[Any, int]:
+def unit_errors_at(factorisation: Factorisation, coef: Any, status: Any, x: Any, request: Request) -> tuple[Any, int]:
     """Also how many axes one dataset's points have."""
-    parameters = frame, coef if request.response else None
-    return _at_points(unit_errors, parameters, frame, coef, x, request, is_full_rank(status), 3 * frame.model.size)
+    parameters = factorisation, coef if request.response else None
+    return _at_points(
+        unit_errors, parameters, factorisation, coef, x, request, is_full_rank(status), 3 * factorisation.model.size
+    )
 
 
 def _at_points(
-    function: Any, parameters: Any, frame: Frame, coef: Any, x: Any, request: Request, full_rank: bool, cost: int
+    function: Any,
+    parameters: Any,
+    factorisation: Factorisation,
+    coef: Any,
+    x: Any,
+    request: Request,
+    full_rank: bool,
+    cost: int,
 ) -> tuple[Any, int]:
-    basis, (order, wrt, summand, response, offset), batch = frame.model.basis, request, coef.shape[:-1]
+    basis, (order, wrt, summand, response, offset), batch = factorisation.model.basis, request, coef.shape[:-1]
     basis = basis if summand is None else basis.summands[summand]
     along = tuple(bool(order) and col == wrt and not term.categorical for term in basis.terms for col in term.cols)
-    data, call, points = prepare_points(basis, x, (frame, coef), batch, coef.dtype, offset)
+    data, call, points = prepare_points(basis, x, (factorisation, coef), batch, coef.dtype, offset)
     parameters = call.flatten(with_more_axes(parameters, len(call.batch) - len(batch)))
     kernel = Kernel(function, (Curve(order, along, summand, full_rank, response),))
     return call.map_points(kernel, parameters, data, points, cost=cost), len(points)

@@ -9,18 +9,18 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import is_traced, namespace
-from jaxbasis.engine.estimate import Estimate, Frame
-from jaxbasis.engine.select import Winners
-from jaxbasis.engine.textbook import report
-from jaxbasis.engine.verdict import Verdict, all_scores
+from jaxbasis.fitting.criteria import SQUARES, Statistics
+from jaxbasis.fitting.estimate import Estimate, Factorisation
+from jaxbasis.fitting.status import Status
+from jaxbasis.fitting.textbook import report
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column
-from jaxbasis.likelihood.criteria import SQUARES, Statistics
-from jaxbasis.likelihood.status import Status
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.curves import Curves
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.prediction import curve_at, read_request, where_each
+from jaxbasis.selection.choice import Choice, all_scores
+from jaxbasis.selection.select import Winners
 
 
 class Members(NamedTuple):
@@ -53,19 +53,19 @@ class Selection(Batched):
     """
 
     criterion: str = eqx.field(static=True)
-    _verdict: Verdict
+    _choice: Choice
     _winners: tuple[Winners, ...]
     _members: tuple[Members, ...] = eqx.field(static=True)
 
     @property
     def scores(self) -> Float[Any, "*batch candidates"]:
         """The criterion, which is inf for a candidate that is not usable."""
-        return self._verdict.scores
+        return self._choice.scores
 
     @property
     def best(self) -> Int[Any, "*batch"]:
         """The position of the winner, which is the first of equals, or −1."""
-        return self._each(self._verdict.best)
+        return self._each(self._choice.best)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,12 +74,12 @@ class Selection(Batched):
 
     @property
     def _statistics(self) -> Statistics:
-        return self._verdict.statistics
+        return self._choice.statistics
 
     @property
     def family(self) -> str:
         """The family of the noise."""
-        return self._winners[0].frames.model.family
+        return self._winners[0].factorisations.model.family
 
     @property
     def akaike_weights(self) -> Float[Any, "*batch candidates"]:
@@ -100,18 +100,18 @@ class Selection(Batched):
         self, x: Any, derivative: int = 0, scale: str = "response", offset: Any = None, *, wrt: Column = None
     ) -> Float[Any, "*batch m"]:
         """Each dataset's winner at `x`. The arguments are those of `Fit.predict`."""
-        moved = read_request([each.frames.model for each in self._winners], derivative, scale, offset, wrt)
+        moved = read_request([each.factorisations.model for each in self._winners], derivative, scale, offset, wrt)
         result = None
         for group, winners in enumerate(self._winners):
-            won = (self._verdict.group == group) & (self.best >= 0)
+            won = (self._choice.group == group) & (self.best >= 0)
             status = namespace(won).where(won, self.status, int(Status.OK))
-            frame = self._frame(winners)
-            values = curve_at(frame, where_each(won, winners.coef, np.nan, 1), status, x, moved)
+            factorisation = self._factorisation(winners)
+            values = curve_at(factorisation, where_each(won, winners.coef, np.nan, 1), status, x, moved)
             xp = namespace(values, result)
             result = values if result is None else xp.where(xp.isnan(result), values, result)[()]
         return result
 
-    def _frame(self, winners: Winners) -> Frame:
+    def _factorisation(self, winners: Winners) -> Factorisation:
         """Each dataset's winner's."""
         xp, axis = namespace(self), len(self.shape)
 
@@ -121,7 +121,7 @@ class Selection(Batched):
             index = winners.best.reshape(self.shape + (1,) * (leaf.ndim - axis))
             return xp.take_along_axis(leaf, index, axis).squeeze(axis)
 
-        return jax.tree.map(winning, winners.frames)
+        return jax.tree.map(winning, winners.factorisations)
 
     @property
     def fit(self) -> Fit:
@@ -135,7 +135,7 @@ class Selection(Batched):
     def _winner(self) -> Winner:
         winners = self._winners[self._only_group()]
         coef = where_each(self.best >= 0, winners.coef, np.nan, 1)
-        return Winner(Estimate(self._frame(winners), coef, self._verdict.statistics))
+        return Winner(Estimate(self._factorisation(winners), coef, self._choice.statistics))
 
     def _only_group(self) -> int:
         if self._members[0].capacities is None:
@@ -146,7 +146,7 @@ class Selection(Batched):
             raise ValueError("Under jit or vmap the winner's size is unknown. Use predict, or stack the knot sets.")
         if self.best < 0:
             raise ValueError(f"No candidate is usable for this dataset: it is {Status(int(self.status)).name}.")
-        return int(self._verdict.group)
+        return int(self._choice.group)
 
     def __repr__(self) -> str:
         best = "" if self.shape or is_traced(self.best) else f"best={self.best}, "
@@ -155,12 +155,14 @@ class Selection(Batched):
 
 def _without_padding(estimate: Estimate, capacities: Sequence[int]) -> Estimate:
     """One dataset's estimate of a padded candidate, as that of the candidate itself."""
-    frame, each = estimate.frame, iter(capacities)
-    model = frame.model._replace(basis=frame.model.basis.map_terms(lambda term: term.trimmed(next(each))))
-    real = model.positions_in(frame.model)
+    factorisation, each = estimate.factorisation, iter(capacities)
+    model = factorisation.model._replace(
+        basis=factorisation.model.basis.map_terms(lambda term: term.trimmed(next(each)))
+    )
+    real = model.positions_in(factorisation.model)
     row, diagonal = np.indices((model.size, model.bandwidth))
     inside = row + diagonal < model.size
-    factor = frame.factor[real[row], real[np.where(inside, row + diagonal, row)] - real[row]] * inside
-    means, recession = (None if each is None else each[real] for each in (frame.means, frame.recession))
-    frame = frame._replace(model=model, factor=factor, means=means, recession=recession)
-    return Estimate(frame, estimate.coef[real], estimate.statistics)
+    factor = factorisation.factor[real[row], real[np.where(inside, row + diagonal, row)] - real[row]] * inside
+    means, recession = (None if each is None else each[real] for each in (factorisation.means, factorisation.recession))
+    factorisation = factorisation._replace(model=model, factor=factor, means=means, recession=recession)
+    return Estimate(factorisation, estimate.coef[real], estimate.statistics)

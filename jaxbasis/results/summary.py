@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbasis.bases.penalised_products import Varying
-from jaxbasis.likelihood.families import LINKED, ROBUST, has_likelihood, misfit_names, spread_names
-from jaxbasis.likelihood.status import Status, has_answer, is_usable
-from jaxbasis.likelihood.tails import t_tail
+from jaxbasis.families.names import LINKED, ROBUST, has_likelihood, misfit_names, spread_names
+from jaxbasis.fitting.status import Status, has_answer, is_usable
+from jaxbasis.inference.tails import t_tail
 from jaxbasis.results.batched import Batched, count_statuses
 
 if TYPE_CHECKING:

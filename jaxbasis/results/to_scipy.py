@@ -10,7 +10,7 @@ from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.spline import Spline
 from jaxbasis.bases.term import Term
-from jaxbasis.engine.estimate import Estimate
+from jaxbasis.fitting.estimate import Estimate
 from jaxbasis.results.prediction import Request, curve_at
 
 
@@ -18,7 +18,7 @@ def as_scipy_spline(estimate: Estimate) -> Any:
     """A spline with every term's breaks holds their sum, so fitting it to a few points of each piece is exact."""
     from scipy.interpolate import BSpline, make_lsq_spline
 
-    basis, axes = estimate.frame.model.basis, estimate.coef.ndim - 1
+    basis, axes = estimate.factorisation.model.basis, estimate.coef.ndim - 1
     terms: Any = basis.terms
     periodic = any(getattr(term, "periodic", False) for term in terms)
     if (
@@ -41,7 +41,7 @@ def as_scipy_spline(estimate: Estimate) -> Any:
     distinct, nodes = np.unique(knots), (1 - np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))) / 2
     x = (distinct[:-1, None] + np.diff(distinct)[:, None] * nodes).ravel()
     col = terms[0].cols[0]
-    values = curve_at(estimate.frame, estimate.coef, np.zeros(()), x if col is None else {col: x}, Request())
+    values = curve_at(estimate.factorisation, estimate.coef, np.zeros(()), x if col is None else {col: x}, Request())
     # Older releases of SciPy fit a batch only along its first axis.
     coef = make_lsq_spline(x, np.moveaxis(values, -1, 0).astype(float), knots, degree, check_finite=False).c
     return BSpline(knots, np.moveaxis(coef, 0, -1), degree, "periodic" if periodic else True, axis=-1)  # pyright: ignore[reportArgumentType]

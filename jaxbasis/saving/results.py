@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from jaxbasis.bases.model import Model, Tuning
-from jaxbasis.engine.estimate import Estimate, Frame, Reported, Smoothing
-from jaxbasis.engine.select import Winners
-from jaxbasis.engine.verdict import Verdict
-from jaxbasis.likelihood.criteria import Statistics
-from jaxbasis.likelihood.families import FAMILIES
+from jaxbasis.designs.model import Model, Tuning
+from jaxbasis.families.names import FAMILIES
+from jaxbasis.fitting.criteria import Statistics
+from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, Smoothing
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Members, Selection
 from jaxbasis.saving import bases
 from jaxbasis.saving.values import Reader, Writer, unknown
+from jaxbasis.selection.choice import Choice
+from jaxbasis.selection.select import Winners
 from jaxbasis.solvers.solver import Progress
 
 Record = dict[str, Any]
@@ -24,7 +24,7 @@ _GROUPS: dict[str, tuple[Any, dict[str, str]]] = {
     "basis_search": (Tuning, {"parameters": "parameters", "steps": "steps", "converged": "converged"}),
     "descent": (Progress, {"steps": "steps", "losses": "losses"}),
 }
-_DESIGN = {"factor": "factor", "null_tolerance": "slack", "column_means": "means", "recession": "recession"}
+_DESIGN = {"factor": "factor", "null_tolerance": "null_tolerance", "column_means": "means", "recession": "recession"}
 _MODEL = {"intercept": "intercept", "has_offset": "has_offset", "smoothing_criterion": "criterion"}
 _CHOICE = {"scores": "scores", "best": "best"}
 
@@ -35,7 +35,7 @@ def write(result: Fit | Selection, writer: Writer) -> Record:
     estimate = result._reported.estimate
     return (
         {"kind": "fit"}
-        | _write_frame(estimate.frame, writer)
+        | _write_factorisation(estimate.factorisation, writer)
         | writer.fields(estimate, {"working_coefficients": "coef"})
         | writer.fields(result._reported, {"coefficients": "coef", "dropped": "dropped"})
         | _write_groups(writer, statistics=estimate.statistics, descent=estimate.progress)
@@ -49,7 +49,7 @@ def read(record: Record, reader: Reader) -> Fit | Selection:
         raise unknown("result", record["kind"])
     working, coef, dropped = (reader.value(record[key]) for key in ("working_coefficients", "coefficients", "dropped"))
     statistics, progress = (_read_group(record, key, reader) for key in ("statistics", "descent"))
-    return Fit(Reported(Estimate(_read_frame(record, reader), working, statistics, progress), coef, dropped))
+    return Fit(Reported(Estimate(_read_factorisation(record, reader), working, statistics, progress), coef, dropped))
 
 
 def _write_selection(selection: Selection, writer: Writer) -> Record:
@@ -57,47 +57,47 @@ def _write_selection(selection: Selection, writer: Writer) -> Record:
         listed = {} if members.capacities is None else {"positions": "positions", "sizes": "capacities"}
         return (
             writer.fields(members, listed)
-            | _write_frame(winners.frames, writer)
+            | _write_factorisation(winners.factorisations, writer)
             | writer.fields(winners, _CHOICE | {"working_coefficients": "coef"})
             | _write_groups(writer, statistics=winners.statistics)
         )
 
     return (
         {"kind": "selection", "criterion": selection.criterion}
-        | writer.fields(selection._verdict, _CHOICE | {"best_group": "group"})
-        | _write_groups(writer, statistics=selection._verdict.statistics)
+        | writer.fields(selection._choice, _CHOICE | {"best_group": "group"})
+        | _write_groups(writer, statistics=selection._choice.statistics)
         | {"groups": list(map(group, selection._winners, selection._members))}
     )
 
 
 def _read_selection(record: Record, reader: Reader) -> Selection:
     choice = reader.fields(record, _CHOICE | {"best_group": "group"})
-    verdict, winners, members = Verdict(**choice, statistics=_read_group(record, "statistics", reader)), [], []
+    choice, winners, members = Choice(**choice, statistics=_read_group(record, "statistics", reader)), [], []
     for group in record["groups"]:
         own = reader.fields(group, _CHOICE | {"working_coefficients": "coef"})
-        frames, statistics = _read_frame(group, reader), _read_group(group, "statistics", reader)
-        winners.append(Winners(**own, frames=frames, statistics=statistics))
-        positions = reader.value(group.get("positions")) or range(verdict.scores.shape[-1])
+        factorisations, statistics = _read_factorisation(group, reader), _read_group(group, "statistics", reader)
+        winners.append(Winners(**own, factorisations=factorisations, statistics=statistics))
+        positions = reader.value(group.get("positions")) or range(choice.scores.shape[-1])
         members.append(Members(positions, reader.value(group.get("sizes"))))
-    return Selection(record["criterion"], verdict, tuple(winners), tuple(members))
+    return Selection(record["criterion"], choice, tuple(winners), tuple(members))
 
 
-def _write_frame(frame: Frame, writer: Writer) -> Record:
-    model = frame.model
+def _write_factorisation(factorisation: Factorisation, writer: Writer) -> Record:
+    model = factorisation.model
     return (
         {"basis": bases.write(model.basis, writer), "family": {"kind": model.family}}
         | writer.fields(model, _MODEL)
-        | writer.fields(frame, _DESIGN)
-        | _write_groups(writer, smoothing=frame.smoothing, basis_search=model.tuning)
+        | writer.fields(factorisation, _DESIGN)
+        | _write_groups(writer, smoothing=factorisation.smoothing, basis_search=model.tuning)
     )
 
 
-def _read_frame(record: Record, reader: Reader) -> Frame:
+def _read_factorisation(record: Record, reader: Reader) -> Factorisation:
     if (family := record["family"]["kind"]) not in FAMILIES:
         raise unknown("family", family)
     basis, tuning = bases.read(record["basis"], reader), _read_group(record, "basis_search", reader)
     model = Model._of(basis=basis, tuning=tuning, smoothing=None, family=family, **reader.fields(record, _MODEL))
-    return Frame(model, smoothing=_read_group(record, "smoothing", reader), **reader.fields(record, _DESIGN))
+    return Factorisation(model, smoothing=_read_group(record, "smoothing", reader), **reader.fields(record, _DESIGN))
 
 
 def _write_groups(writer: Writer, **groups: Any) -> Record:

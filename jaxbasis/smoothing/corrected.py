@@ -15,7 +15,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import divide, einsum
-from jaxbasis.smoothing.criteria import Standardised, crossed, loss_and_volume_slopes
+from jaxbasis.smoothing.criteria import Standardised, crossed, loss_and_log_det_derivatives
 from jaxbasis.solvers.elimination import invert_definite
 
 Pairs = Float[Array, "penalties penalties batch"]
@@ -45,13 +45,13 @@ class Moments(NamedTuple):
 
 def moments_of(fit: Standardised) -> Moments:
     u, v, shares = fit
-    (roughness, loss), (_, volume) = loss_and_volume_slopes(fit)
+    (roughness, loss), (_, log_det) = loss_and_log_det_derivatives(fit)
     squared = einsum("ikb,jkb->ijb", v, v)
     first = (shares * jnp.diagonal(v).T[None]).sum(1)
     pairs = u[:, None] * (v - squared) * u[None], v**2, v * squared
     shifts, second, third = (crossed(shares, each) for each in pairs)
     return Moments(
-        (loss + volume) / 2, roughness, shifts, first, second, third, (shares[:, None] * shares[None]).sum(2)
+        (loss + log_det) / 2, roughness, shifts, first, second, third, (shares[:, None] * shares[None]).sum(2)
     )
 
 

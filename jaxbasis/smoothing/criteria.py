@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
 
     loss: Array
     """rss + ωᵀSω."""
-    volume: Array
+    log_det: Array
     """log|G + S| − log|S|₊, up to a constant."""
     rss: Array
     edf: Array
@@ -31,7 +31,7 @@ def score(criterion: str, outcome: Outcome, n: Array, free: Array) -> Array:
     enough = room > 0.5
     barrier = n * jnp.maximum(1 - room, 0) ** 3 / jnp.where(enough, room - 0.5, 1)
     if criterion == "reml":
-        value = ((n - free) * jnp.log(outcome.loss) + outcome.volume) / 2
+        value = ((n - free) * jnp.log(outcome.loss) + outcome.log_det) / 2
     else:
         cost = outcome.edf if criterion == "aic" else -n * jnp.log1p(-jnp.where(enough, outcome.edf / n, 0))
         value = n * jnp.log(outcome.rss) / 2 + cost
@@ -49,19 +49,19 @@ class Standardised(NamedTuple):
     """Each penalty's share of S."""
 
 
-def slopes(
+def derivatives(
     criterion: str, outcome: Outcome, fit: Standardised, n: Array, free: Array
 ) -> tuple[Float[Array, "penalties batch"], Float[Array, "penalties penalties batch"]]:
     """The gradient and Hessian of the score in ρ."""
     u, v = fit.coef, fit.inverse
 
     def of(u: Array, v: Array) -> list[tuple[Array, Array]]:
-        return loss_and_volume_slopes(Standardised(u, v, fit.shares))
+        return loss_and_log_det_derivatives(Standardised(u, v, fit.shares))
 
-    # As all of ρ rises together, the loss rises by ωᵀSω and the volume by minus the edf of the penalised columns.
+    # As all of ρ rises together, the loss rises by ωᵀSω, and the log-determinant falls by the penalised columns' edf.
     together = u / 2 - (v * u[None]).sum(1), v - einsum("ikb,kjb->ijb", v, v)
-    (loss, volume), (penalty, lost) = jax.jvp(of, (u, v), together)
-    parts = [loss, volume, jax.tree.map(jnp.subtract, loss, penalty), jax.tree.map(jnp.negative, lost)]
+    (loss, log_det), (penalty, lost) = jax.jvp(of, (u, v), together)
+    parts = [loss, log_det, jax.tree.map(jnp.subtract, loss, penalty), jax.tree.map(jnp.negative, lost)]
     gradients, hessians = (jnp.stack(each) for each in zip(*parts, strict=True))
 
     def outer(values: Array) -> Array:
@@ -82,7 +82,7 @@ def crossed(shares: Array, pairs: Float[Array, "m m batch"]) -> Float[Array, "pe
     return einsum("kjb,ljb->klb", einsum("kib,ijb->kjb", shares, pairs), shares)
 
 
-def loss_and_volume_slopes(fit: Standardised) -> list[tuple[Array, Array]]:
+def loss_and_log_det_derivatives(fit: Standardised) -> list[tuple[Array, Array]]:
     """The gradient and Hessian of each."""
     u, v, shares = fit
     identity = jnp.eye(len(u), dtype=u.dtype)[:, :, None]

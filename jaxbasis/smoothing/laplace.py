@@ -2,7 +2,7 @@
 
 With h the half deviance and a the precision, the score is
 
-    a(Σwh + ωᵀSω / 2) − saturated + volume / 2 + (free / 2) log a.
+    a(Σwh + ωᵀSω / 2) − saturated + log_det / 2 + (free / 2) log a.
 
 Its gradient is exact. The search's Hessian leaves out how the weights move, which usually costs a step or two.
 """
@@ -23,18 +23,18 @@ from jaxbasis.core.pytree import choose_last, take_datasets
 from jaxbasis.core.rules import Push, with_derivative
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.penalised import with_penalty
-from jaxbasis.likelihood.family import Family
+from jaxbasis.families.family import Family
 from jaxbasis.smoothing import newton
-from jaxbasis.smoothing.criteria import loss_and_volume_slopes
+from jaxbasis.smoothing.criteria import loss_and_log_det_derivatives
 from jaxbasis.smoothing.ridge_form import Balance
-from jaxbasis.smoothing.solve import Problem, seek, standardised, strength
+from jaxbasis.smoothing.solve import Problem, search_smoothing, standardised, strength
 from jaxbasis.solvers import irls, triangular
 from jaxbasis.solvers.cholesky import Unrefined
 from jaxbasis.solvers.elimination import solve_definite
-from jaxbasis.solvers.irls import Observed, Working
+from jaxbasis.solvers.irls import Observations, Working
 from jaxbasis.solvers.solve import solve
 
-# Each look runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-6 in log λ.
+# Each evaluation runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-6 in log λ.
 _LAST_GAIN = 1e-8
 # A search gives up where IRLS has failed three times.
 _FAILURE_COST = 34
@@ -44,7 +44,7 @@ _APART = 1.0
 _ANOTHER = 1e-3
 
 
-class Unknowns(NamedTuple):
+class Options(NamedTuple):
     """What is sought. ρ holds log λ for each penalty if `smoothing`, and then the log of the shape if `shape`."""
 
     family: Family
@@ -52,17 +52,17 @@ class Unknowns(NamedTuple):
     smoothing: bool
     shape: bool
 
-    def linearise(self, data: Observed, eta: Array) -> Working:
+    def linearise(self, data: Observations, eta: Array) -> Working:
         return _linearise(self.family, data, eta)
 
-    def loss(self, data: Observed, eta: Array) -> Array:
+    def loss(self, data: Observations, eta: Array) -> Array:
         return _loss(self.family, data, eta)
 
-    def iterate(self, data: Observed, coef: Array, skip: Array, fallback: bool) -> tuple[Array, Array]:
+    def iterate(self, data: Observations, coef: Array, skip: Array, fallback: bool) -> tuple[Array, Array]:
         return _iterate(self.family, data, coef, skip, fallback)
 
 
-def summed(saturated: Callable[..., Array], data: Observed, shape: Array) -> Float[Array, " batch"]:
+def summed(saturated: Callable[..., Array], data: Observations, shape: Array) -> Float[Array, " batch"]:
     """A family's saturated log-likelihood, over the rows in use."""
     used = data.weights > 0
     if data.counts is not None:
@@ -70,58 +70,58 @@ def summed(saturated: Callable[..., Array], data: Observed, shape: Array) -> Flo
     return jnp.where(used, saturated(data.y, jnp.where(used, data.weights, 1), shape), 0).sum(1)
 
 
-def _linearise(family: Family, data: Observed, eta: Array) -> Working:
+def _linearise(family: Family, data: Observations, eta: Array) -> Working:
     score, weights = family.slopes(data.y, eta, data.shape)
     return Working(data.weights * score, data.weights * weights)
 
 
-def _loss(family: Family, data: Observed, eta: Array) -> Array:
+def _loss(family: Family, data: Observations, eta: Array) -> Array:
     return (data.weights * family.half_deviance(data.y, eta, data.shape)).sum(1)
 
 
 @partial(traced_once, static=(0, 4))
-def _iterate(family: Family, data: Observed, coef: Array, skip: Array, fallback: bool) -> tuple[Array, Array]:
+def _iterate(family: Family, data: Observations, coef: Array, skip: Array, fallback: bool) -> tuple[Array, Array]:
     return irls.iterate(partial(_linearise, family), data, coef, skip, fallback, partial(_loss, family))
 
 
 class Setting(NamedTuple):
-    data: Observed
+    data: Observations
     penalty: Float[Array, "batch penalties p"]
     smoothing: Float[Array, "batch penalties"]
 
-    def at(self, unknowns: Unknowns, rho: newton.Rho) -> "Setting":
-        lam = jnp.exp(rho[: self.penalty.shape[1]]).T if unknowns.smoothing else self.smoothing
+    def at(self, options: Options, rho: newton.Rho) -> "Setting":
+        lam = jnp.exp(rho[: self.penalty.shape[1]]).T if options.smoothing else self.smoothing
         data = self.data._replace(penalty=strength(lam, self.penalty).sum(1) if lam.shape[1] else None)
-        return Setting(data._replace(shape=jnp.exp(rho[-1:]).T) if unknowns.shape else data, self.penalty, lam)
+        return Setting(data._replace(shape=jnp.exp(rho[-1:]).T) if options.shape else data, self.penalty, lam)
 
 
 def search(
-    unknowns: Unknowns,
+    options: Options,
     setting: Setting,
     start: newton.Rho,
     bounds: Any,
     coef: Array,
     skip: Array,
     fallback: bool,
-) -> newton.Found:
+) -> newton.Minimum:
     """Its notes are the coefficients, transposed.
 
     The score may have a minimum at a supple curve and one at a stiff curve. Least squares on the working problem at
     one of them sees them all, and if it prefers another the search starts again there.
     """
 
-    def look(rho: newton.Rho, coef: Array, index: Any) -> newton.Look:
-        own = take_datasets(setting, index).at(unknowns, rho)
-        coef, arrived = unknowns.iterate(own.data, coef.T, skip[index], fallback)
-        value, gradient, hessian = _score(unknowns, own, coef, fallback)
-        return newton.Look(jnp.where(arrived, value, jnp.inf), gradient, hessian, coef.T)
+    def evaluate(rho: newton.Rho, coef: Array, index: Any) -> newton.Evaluation:
+        own = take_datasets(setting, index).at(options, rho)
+        coef, arrived = options.iterate(own.data, coef.T, skip[index], fallback)
+        value, gradient, hessian = _score(options, own, coef, fallback)
+        return newton.Evaluation(jnp.where(arrived, value, jnp.inf), gradient, hessian, coef.T)
 
     # A saturated log-likelihood is a sum of terms of about this size.
     size, block = 10 * setting.data.weights.sum(1), irls.block_of(coef, setting.data.y.shape[1] * 2)
 
-    def descend(start: newton.Rho, skip: Array, notes: Array) -> newton.Found:
+    def descend(start: newton.Rho, skip: Array, notes: Array) -> newton.Minimum:
         return newton.minimise(
-            look,
+            evaluate,
             start,
             bounds,
             size,
@@ -133,40 +133,40 @@ def search(
             approximate=True,
         )
 
-    if not unknowns.smoothing:
+    if not options.smoothing:
         return descend(start, skip, coef.T)
 
-    def second_start(best: newton.Found) -> tuple[newton.Rho, Array]:
-        data = setting.at(unknowns, best.rho).data
+    def second_start(best: newton.Minimum) -> tuple[newton.Rho, Array]:
+        data = setting.at(options, best.rho).data
         eta = data.eta(best.notes.T)
-        score, weights, *_ = unknowns.linearise(data, eta)
+        score, weights, *_ = options.linearise(data, eta)
         y = data.design.matvec(best.notes) + divide(score, weights)
         problem = Problem(data.design, weights, y, (data.weights > 0).sum(1), setting.penalty)
-        rho, balance = suggest(problem, unknowns, fallback, unit_noise=not unknowns.shape)
+        rho, balance = suggest(problem, options, fallback, unit_noise=not options.shape)
         apart = (abs(rho - balance.near(best.rho[: len(rho)])) > _APART).any(0)
         return jnp.clip(best.rho.at[: len(rho)].set(rho), *bounds), skip | ~apart
 
-    def round_of(index: Array, best: newton.Found) -> newton.Found:
+    def round_of(index: Array, best: newton.Minimum) -> newton.Minimum:
         rho, idle = lax.cond(index == 0, lambda _: (start, skip), second_start, best)
         found = descend(rho, idle, best.notes)
         return choose_last((index == 0) | (found.done & (found.value < best.value - _ANOTHER)), found, best)
 
     # A loop compiles the descent once.
-    return loops.fori_loop(0, 2, round_of, newton.Found(start, jnp.full_like(start[0], jnp.inf), skip, coef.T))
+    return loops.fori_loop(0, 2, round_of, newton.Minimum(start, jnp.full_like(start[0], jnp.inf), skip, coef.T))
 
 
-def suggest(working: Problem, unknowns: Unknowns, fallback: bool, unit_noise: bool) -> tuple[newton.Rho, Balance]:
+def suggest(working: Problem, options: Options, fallback: bool, unit_noise: bool) -> tuple[newton.Rho, Balance]:
     """Where to start, by least squares on a working problem."""
-    found, balance, _ = seek(working, unknowns.penalised, "reml", fallback, unit_noise)
+    found, balance, _ = search_smoothing(working, options.penalised, "reml", fallback, unit_noise)
     return balance.near(jnp.where(jnp.isfinite(found.rho), found.rho, balance.mean)), balance
 
 
-def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Array, coef: Array, kept: Array) -> Array:
+def as_optimum(options: Options, setting: Setting, rho: newton.Rho, inside: Array, coef: Array, kept: Array) -> Array:
     """ρ, with the derivative that follows from the score's gradient staying 0."""
 
     def gradient(rho: Array, setting: Setting, coef: Array, kept: Array) -> Array:
-        own = setting.at(unknowns, rho)
-        return _score(unknowns, own, irls.as_root(unknowns.linearise, own.data, coef, kept), True)[1]
+        own = setting.at(options, rho)
+        return _score(options, own, irls.as_root(options.linearise, own.data, coef, kept), True)[1]
 
     def rule(push: Push, rho: Array, inside: Array, *fixed: Any) -> Array:
         units = jnp.broadcast_to(jnp.eye(len(rho), dtype=rho.dtype)[:, :, None], (len(rho), *rho.shape))
@@ -176,12 +176,12 @@ def as_optimum(unknowns: Unknowns, setting: Setting, rho: newton.Rho, inside: Ar
     return with_derivative(rule, rho, inside, setting, lax.stop_gradient(coef), kept)
 
 
-def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) -> tuple[Array, newton.Rho, Array]:
+def _score(options: Options, setting: Setting, coef: Array, fallback: bool) -> tuple[Array, newton.Rho, Array]:
     """At the coefficients that are best for the setting: the value, the gradient, and about the Hessian."""
-    family, data = unknowns.family, setting.data
+    family, data = options.family, setting.data
     eta, zero = data.eta(coef), jnp.zeros_like(coef[:, 0])
     roughness = zero if data.penalty is None else (data.penalty * coef**2).sum(1) / 2
-    volume, free, gradients, curvatures = zero, zero, [], jnp.zeros((0, 0, len(coef)), coef.dtype)
+    log_det, free, gradients, curvatures = zero, zero, [], jnp.zeros((0, 0, len(coef)), coef.dtype)
     through_weights, fading = zero, zero
 
     if data.penalty is not None:
@@ -189,9 +189,9 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
         problem = with_penalty(data.design, data.weights * weights, jnp.zeros_like(eta), data.penalty)
         solution = solve(*problem, Unrefined(), fallback)._replace(coef=coef)
         pivots, smoothed = solution.factor[:, :, 0], data.penalty > 0
-        volume = (jnp.log(jnp.where(pivots > 0, pivots, 1)) - jnp.log(jnp.where(smoothed, data.penalty, 1)) / 2).sum(1)
+        log_det = (jnp.log(jnp.where(pivots > 0, pivots, 1)) - jnp.log(jnp.where(smoothed, data.penalty, 1)) / 2).sum(1)
         free = ((pivots > 0) & ~smoothed).sum(1).astype(coef.dtype)
-        # Each row's weight moves the volume by bᵀ(G + S)⁻¹b / 2. `pull` is what that makes of a change in the score.
+        # Each row's weight moves the log-determinant by bᵀ(G + S)⁻¹b / 2. `pull` is what that makes of a change in the score.
         half = triangular.inverse(jnp.moveaxis(solution.factor, 0, -1))
         reach = data.weights * data.design.quadratic(einsum("ikb,jkb->ijb", half, half)) / 2
         pull = einsum("ikb,kb->ib", half, (half * data.design.rmatvec(reach * steeper)[:, None]).sum(0))
@@ -200,23 +200,23 @@ def _score(unknowns: Unknowns, setting: Setting, coef: Array, fallback: bool) ->
             through_weights = (pull * data.design.rmatvec(data.weights * moved[0])).sum(0) + (reach * moved[1]).sum(1)
             # That fades as 1 / θ where θ is above the means, and stays where the weights are in proportion to θ.
             fading = 1 - jnp.minimum(divide((reach * abs(moved[1])).sum(1), (reach * weights).sum(1)), 1)
-        if unknowns.smoothing:
-            fit = standardised(solution, setting.smoothing, setting.penalty, unknowns.penalised)
+        if options.smoothing:
+            fit = standardised(solution, setting.smoothing, setting.penalty, options.penalised)
             fit = fit._replace(coef=fit.coef * jnp.sqrt(data.shape.T) if family.has_dispersion else fit.coef)
-            gradient, curvatures = jax.tree.map(lambda a, b: (a + b) / 2, *loss_and_volume_slopes(fit))
+            gradient, curvatures = jax.tree.map(lambda a, b: (a + b) / 2, *loss_and_log_det_derivatives(fit))
             gradients = [gradient - (strength(setting.smoothing, setting.penalty) * (pull.T * coef)[:, None]).sum(2).T]
 
     def given_coef(log_shape: Array) -> Array:
         shape = jnp.exp(log_shape)[:, None]
-        loss = unknowns.loss(data._replace(shape=shape), eta) + roughness
+        loss = options.loss(data._replace(shape=shape), eta) + roughness
         loss = shape[:, 0] * loss + free * log_shape / 2 if family.has_dispersion else loss
-        if not unknowns.shape:
+        if not options.shape:
             return loss
         return loss - summed(family.saturated, data, shape)
 
     log_shape = jnp.log(data.shape[:, 0]) + zero
-    if not unknowns.shape:
-        return given_coef(log_shape) + volume, gradients[0], curvatures
-    (value, slope), (_, bend) = newton.with_slope(newton.with_slope(given_coef))(log_shape)
+    if not options.shape:
+        return given_coef(log_shape) + log_det, gradients[0], curvatures
+    (value, slope), (_, bend) = newton.with_gradient(newton.with_gradient(given_coef))(log_shape)
     hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend - fading * through_weights)
-    return value + volume, jnp.concatenate([*gradients, (slope + through_weights)[None]]), hessian
+    return value + log_det, jnp.concatenate([*gradients, (slope + through_weights)[None]]), hessian

@@ -21,32 +21,32 @@ _TRUSTED_STEPS, _MOST_STEPS = 10, 100
 _LAST_GAIN = {"float64": 1e-9, "float32": 1e-4}
 
 
-class Look(NamedTuple):
+class Evaluation(NamedTuple):
     value: Float[Array, " batch"]
     gradient: Rho
     hessian: Float[Array, "penalties penalties batch"]
     notes: Any = None
-    """Whatever helps the next look, with the batch last."""
+    """Whatever helps the next evaluation, with the batch last."""
 
 
-class Found(NamedTuple):
+class Minimum(NamedTuple):
     rho: Rho
     value: Float[Array, " batch"]
     done: Bool[Array, " batch"]
     notes: Any = None
 
 
-class _Walk(NamedTuple):
-    best: Found
+class _State(NamedTuple):
+    best: Minimum
     step: Rho
     reach: Float[Array, "1 batch"]
     taken: Array
-    slopes: tuple[Rho, Array] | None
+    history: tuple[Rho, Array] | None
     """The best point's gradient, and the Hessian that BFGS has learnt."""
 
 
 def minimise(
-    look: Callable[[Rho, Any, Any], Look],
+    evaluate: Callable[[Rho, Any, Any], Evaluation],
     start: Rho,
     bounds: tuple[Rho, Rho],
     size: Array,
@@ -57,43 +57,45 @@ def minimise(
     last_gain: float = 0,
     failure_cost: int = 1,
     approximate: bool = False,
-) -> Found:
-    """`look(rho, notes, index)` sees all the datasets at once, or a `block` of them.
+) -> Minimum:
+    """`evaluate(rho, notes, index)` sees all the datasets at once, or a `block` of them.
 
     The value is a sum of about `size`, which says how much of it is rounding. A dataset to `skip` keeps it at inf.
-    A look that finds no finite value uses up `failure_cost` of the steps. A Hessian that is `approximate` may
+    An evaluation that finds no finite value uses up `failure_cost` of the steps. A Hessian that is `approximate` may
     send a search to and fro, so one that goes on for long turns to BFGS.
     """
     zeros = jnp.zeros_like(start)
     limits = bounds[0] + zeros, bounds[1] + zeros, size + zeros[0], longest + zeros[:1]
 
-    def advance(index: Any, walk: _Walk) -> _Walk:
-        (best, step, reach, taken, slopes), (low, high, size, longest) = walk, (each[..., index] for each in limits)
+    def advance(index: Any, state: _State) -> _State:
+        (best, step, reach, taken, history), (low, high, size, longest) = state, (each[..., index] for each in limits)
         rho = jnp.clip(best.rho + step, low, high)
-        seen = look(rho, best.notes, index)
+        seen = evaluate(rho, best.notes, index)
         better = (seen.value <= best.value + 16 * eps(rho) * (abs(best.value) + size)) & jnp.isfinite(seen.value)
         hessian = seen.hessian
-        if slopes is not None:
+        if history is not None:
             diagonal = jnp.eye(len(rho), dtype=rho.dtype)[:, :, None] * abs(hessian)
             learnt = choose_last(
-                taken >= _TRUSTED_STEPS, _bfgs(slopes[1], rho - best.rho, seen.gradient - slopes[0]), diagonal
+                taken >= _TRUSTED_STEPS, _bfgs(history[1], rho - best.rho, seen.gradient - history[0]), diagonal
             )
             hessian = choose_last(taken >= _TRUSTED_STEPS, learnt, hessian)
-            slopes = choose_last(better, seen.gradient, slopes[0]), learnt
+            history = choose_last(better, seen.gradient, history[0]), learnt
         onward = _step(seen, hessian, rho, (low, high))
         arrived = ~(-(seen.gradient * onward).sum(0) > max(last_gain, _LAST_GAIN[rho.dtype.name]))
         reach = jnp.where(better[None], jnp.minimum(1.5 * reach, longest), abs(step).max(0, keepdims=True) / 4)
         step = jnp.where(better[None], onward, step)
         step = step * jnp.minimum(divide(reach, abs(step).max(0, keepdims=True)), 1)
-        moved = Found(jnp.where(arrived[None], jnp.clip(rho + step, low, high), rho), seen.value, arrived, seen.notes)
+        moved = Minimum(jnp.where(arrived[None], jnp.clip(rho + step, low, high), rho), seen.value, arrived, seen.notes)
         best = choose_last(better, moved, best._replace(done=reach[0] < _SHORTEST_STEP))
-        return _Walk(best, step, reach, taken + jnp.where(jnp.isfinite(seen.value), 1, failure_cost), slopes)
+        return _State(best, step, reach, taken + jnp.where(jnp.isfinite(seen.value), 1, failure_cost), history)
 
-    first = Found(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), notes)
-    slopes = (zeros, zeros[None] * zeros[:, None]) if approximate else None
-    walk = _Walk(first, zeros, limits[3], jnp.zeros(start.shape[1], jnp.int32), slopes)
+    first = Minimum(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), notes)
+    history = (zeros, zeros[None] * zeros[:, None]) if approximate else None
+    state = _State(first, zeros, limits[3], jnp.zeros(start.shape[1], jnp.int32), history)
     block = block or start.shape[1]
-    return until_done(advance, lambda walk: ~walk.best.done & (walk.taken < _MOST_STEPS), walk, block, last=True).best
+    return until_done(
+        advance, lambda state: ~state.best.done & (state.taken < _MOST_STEPS), state, block, last=True
+    ).best
 
 
 def _bfgs(hessian: Array, moved: Rho, change: Rho) -> Array:
@@ -109,7 +111,7 @@ def is_held(rho: Rho, gradient: Rho, bounds: tuple[Rho, Rho]) -> Bool[Array, "pe
     return ((rho <= bounds[0]) & (gradient > 0)) | ((rho >= bounds[1]) & (gradient < 0))
 
 
-def _step(seen: Look, hessian: Array, rho: Rho, bounds: tuple[Rho, Rho]) -> Rho:
+def _step(seen: Evaluation, hessian: Array, rho: Rho, bounds: tuple[Rho, Rho]) -> Rho:
     moving = ~is_held(rho, seen.gradient, bounds)
     step = -solve_definite(hessian, seen.gradient, moving)
     # Far from its minimum a score goes as exp(±ρ), on which Newton's steps are of length 1 for ever.
@@ -119,6 +121,6 @@ def _step(seen: Look, hessian: Array, rho: Rho, bounds: tuple[Rho, Rho]) -> Rho:
     return jnp.where(jnp.isfinite(step), step, 0)
 
 
-def with_slope(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+def with_gradient(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     """For a function each of whose values depends on its own element alone."""
     return lambda rho: jax.jvp(function, (rho,), (jnp.ones_like(rho),))

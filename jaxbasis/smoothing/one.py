@@ -69,7 +69,7 @@ def bidiagonalise(
 
 
 def path_of(form: RidgeForm) -> Path:
-    matrix, z, _ = bidiagonalise(form.root / jnp.sqrt(form.shapes), form.z[:, None])
+    matrix, z, _ = bidiagonalise(form.root / jnp.sqrt(form.diagonals), form.z[:, None])
     return Path(matrix, z[:, 0], form.rest, form.n, form.free)
 
 
@@ -91,13 +91,13 @@ def _eliminate(path: Path, lam: Float[Array, "values batch"], order: int) -> tup
         diagonal, below, z = (each[None] for each in row)
 
         def advance(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
-            lam, excess, carried, quadratic, volume = state
+            lam, excess, carried, quadratic, log_det = state
             pivot, left = diagonal**2 + excess, z - carried
             # Divisions take most of the time here, and each has more of them in its derivatives.
             inverse = 1 / pivot
             multiplier, solved = diagonal * below * inverse, left * inverse
             state = lam + below**2 * (excess * inverse), multiplier * left, quadratic + left * solved
-            return (*state, volume + jnp.log(pivot / lam)), (multiplier, solved)
+            return (*state, log_det + jnp.log(pivot / lam)), (multiplier, solved)
 
         found = _chained(advance, [(lam, *state) for state in series])
         return [state for state, _ in found], found[0][1]
@@ -120,8 +120,8 @@ def outcomes_at(path: Path, rho: Float[Array, "values batch"], order: int) -> li
     )
 
     def outcome(parts: tuple[Any, ...]) -> Outcome:
-        (lam, (quadratic, volume), (falls, rises)), rest = parts, path.rest[None]
-        return Outcome(rest + lam * quadratic, volume, rest - lam * falls, path.free[None] - rises)
+        (lam, (quadratic, log_det), (falls, rises)), rest = parts, path.rest[None]
+        return Outcome(rest + lam * quadratic, log_det, rest - lam * falls, path.free[None] - rises)
 
     return _chained(outcome, [(lam, *pair) for pair in itertools.pairwise(_eliminate(path, lam, order + 1)[0])])
 
@@ -166,15 +166,15 @@ def grid_of(balance: Balance) -> Float[Array, "grid batch"]:
     return high - (high - low) * jnp.linspace(1, 0, _GRID, dtype=low.dtype)[:, None]
 
 
-def search(path: Path, balance: Balance, criterion: str) -> newton.Found:
+def search(path: Path, balance: Balance, criterion: str) -> newton.Minimum:
     """Every dip that a grid shows is measured by a parabola, and the deepest two are followed to their minima."""
 
     def score_of(outcome: Outcome) -> Array:
         return score(criterion, outcome, path.n[None], path.free[None])
 
-    def look(rho: Array, *_: Any) -> newton.Look:
+    def evaluate(rho: Array, *_: Any) -> newton.Evaluation:
         value, gradient, hessian = _chained(score_of, outcomes_at(path, rho, 2))
-        return newton.Look(value[0], gradient, hessian[None])
+        return newton.Evaluation(value[0], gradient, hessian[None])
 
     grid = grid_of(balance)
     spacing, values = grid[1:2] - grid[:1], score_of(outcomes_at(path, grid, 0)[0])
@@ -190,9 +190,9 @@ def search(path: Path, balance: Balance, criterion: str) -> newton.Found:
     starts = jnp.where(depth[None] == depths, (grid + shift * spacing)[None], -jnp.inf).max(1, keepdims=True)
     starts = jnp.where(jnp.isfinite(depths), starts, grid[None, -1:])
 
-    def follow(which: Array, best: newton.Found) -> newton.Found:
+    def follow(which: Array, best: newton.Minimum) -> newton.Minimum:
         skip = (which > 0) & ~(depths[1, 0] < deepest[0] + _RIVAL)
-        found = newton.minimise(look, starts[which], balance.bounds, path.n, skip, longest=spacing)
+        found = newton.minimise(evaluate, starts[which], balance.bounds, path.n, skip, longest=spacing)
         return choose_last((which == 0) | (found.value < best.value), found, best)
 
-    return loops.fori_loop(0, 2, follow, newton.Found(deepest, deepest[0], deepest[0] > 0))
+    return loops.fori_loop(0, 2, follow, newton.Minimum(deepest, deepest[0], deepest[0] > 0))

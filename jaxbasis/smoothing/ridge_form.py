@@ -13,10 +13,10 @@ from jaxtyping import Bool, Float
 from jaxbasis.core.arrays import divide, eps, if_any, opaque
 from jaxbasis.core.pytree import choose_last
 from jaxbasis.designs.design import Design, to_band, to_square
-from jaxbasis.likelihood.gaussian import EXACT, rounding_squares
 from jaxbasis.solvers.cholesky import factorise
 from jaxbasis.solvers.qr import orthonormalise
 from jaxbasis.solvers.solver import centred
+from jaxbasis.solvers.squares import EXACT, rounding_squares
 
 # Adding this many eps of its diagonal lets Cholesky factor a Gram matrix with empty knot intervals.
 _JITTER = {"float64": 1000, "float32": 0}
@@ -36,7 +36,7 @@ class RidgeForm(NamedTuple):
     n: Float[Array, " batch"]
     free: Float[Array, " batch"]
     """The rank of the columns that were projected out."""
-    shapes: Float[Array, "penalties m batch"]
+    diagonals: Float[Array, "penalties m batch"]
     """Each penalty's d."""
 
 
@@ -56,22 +56,22 @@ class Balance(NamedTuple):
         return jnp.clip(rho, self.least - 6, self.most + 6)
 
 
-def balance_of(root: Array, shapes: Array, total_weight: Array) -> Balance:
+def balance_of(root: Array, diagonals: Array, total_weight: Array) -> Balance:
     strength = (root**2).sum(0)[None]
-    counts = (shapes > 0) & (strength > 0)
-    ratios = jnp.log(jnp.where(counts, strength, 1)) - jnp.log(jnp.where(counts, shapes, 1))
+    counts = (diagonals > 0) & (strength > 0)
+    ratios = jnp.log(jnp.where(counts, strength, 1)) - jnp.log(jnp.where(counts, diagonals, 1))
     mean = divide(ratios.sum(1), counts.sum(1).astype(ratios.dtype))
     # Where the data say nothing of a penalty's columns, any λ will do that is not lost beside the weights.
-    unseen = jnp.log(jnp.where(total_weight > 0, total_weight, 1))[None] - jnp.log(shapes.max(1))
+    unseen = jnp.log(jnp.where(total_weight > 0, total_weight, 1))[None] - jnp.log(diagonals.max(1))
     mean = jnp.where(counts.any(1), mean, unseen)
     ratios = jnp.where(counts, ratios, mean[:, None])
     return Balance(ratios.min(1), mean, ratios.max(1))
 
 
-def shapes_of(penalty: Float[Array, "batch penalties p"], penalised: np.ndarray) -> Array:
+def diagonals_of(penalty: Float[Array, "batch penalties p"], penalised: np.ndarray) -> Array:
     """A dead column has no penalty, and here gets one, which changes nothing."""
-    shapes = jnp.moveaxis(penalty, 0, -1)[:, np.flatnonzero(penalised)]
-    return jnp.where(shapes.sum(0, keepdims=True) > 0, shapes, 1)
+    diagonals = jnp.moveaxis(penalty, 0, -1)[:, np.flatnonzero(penalised)]
+    return jnp.where(diagonals.sum(0, keepdims=True) > 0, diagonals, 1)
 
 
 def floored(rest: Array, z: Float[Array, "m batch"], total: Array) -> Array:
@@ -102,7 +102,7 @@ def ridge_form(
         floored(rest, z[q:], total),
         n.astype(y.dtype),
         free,
-        shapes_of(penalty, penalised),
+        diagonals_of(penalty, penalised),
     )
     return form, settled
 

@@ -12,14 +12,14 @@ from jaxbasis.core.pytree import choose_last
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import to_band
 from jaxbasis.smoothing import newton
-from jaxbasis.smoothing.criteria import Outcome, Standardised, score, slopes
+from jaxbasis.smoothing.criteria import Outcome, Standardised, derivatives, score
 from jaxbasis.smoothing.ridge_form import Balance, RidgeForm
 from jaxbasis.solvers import triangular
 
 
 @traced_once
 def fit_at(form: RidgeForm, rho: newton.Rho) -> tuple[Outcome, Standardised]:
-    parts = jnp.exp(rho)[:, None] * form.shapes
+    parts = jnp.exp(rho)[:, None] * form.diagonals
     penalty = parts.sum(0, keepdims=True)
     root = form.root / jnp.sqrt(penalty)
     rows, left = _factor_beside_identity(jnp.concatenate([root, form.z[:, None]], axis=1))
@@ -47,13 +47,13 @@ def _factor_beside_identity(system: Float[Array, "m m+1 batch"]) -> tuple[Array,
     return rows, system[:, -1]
 
 
-def search(form: RidgeForm, balance: Balance, criterion: str) -> newton.Found:
-    def look(rho: newton.Rho, *_: Any) -> newton.Look:
+def search(form: RidgeForm, balance: Balance, criterion: str) -> newton.Minimum:
+    def evaluate(rho: newton.Rho, *_: Any) -> newton.Evaluation:
         outcome, fit = fit_at(form, rho)
         value = score(criterion, outcome, form.n, form.free)
-        return newton.Look(value, *slopes(criterion, outcome, fit, form.n, form.free))
+        return newton.Evaluation(value, *derivatives(criterion, outcome, fit, form.n, form.free))
 
-    def cross(k: Array, state: tuple[newton.Found, newton.Rho, Array]) -> tuple[newton.Found, newton.Rho, Array]:
+    def cross(k: Array, state: tuple[newton.Minimum, newton.Rho, Array]) -> tuple[newton.Minimum, newton.Rho, Array]:
         best, other, changed = state
         # Far above its balance a λ has done all that it can, so two such values do not differ.
         apart = abs(jnp.minimum(best.rho[k], balance.most[k] + 3) - jnp.minimum(other[k], balance.most[k] + 3)) > 1
@@ -70,14 +70,16 @@ def search(form: RidgeForm, balance: Balance, criterion: str) -> newton.Found:
     middle = balance.mean + jnp.zeros_like(form.rest)[None]
     starts = jnp.stack([0 * middle + balance.most + 2, middle, middle - 5])
 
-    def round_of(index: Array, state: tuple[newton.Found, Array]) -> tuple[newton.Found, Array]:
+    def round_of(index: Array, state: tuple[newton.Minimum, Array]) -> tuple[newton.Minimum, Array]:
         best, changed = state
         last = index == len(starts)
-        found = newton.minimise(look, jnp.where(last, best.rho, starts[index]), balance.bounds, form.n, last & ~changed)
+        found = newton.minimise(
+            evaluate, jnp.where(last, best.rho, starts[index]), balance.bounds, form.n, last & ~changed
+        )
         wins = (index == 0) | (found.value <= best.value)
         other = jnp.where(wins[None] & (index > 0), best.rho, found.rho)
         best = choose_last(wins, found, best)
         return loops.fori_loop(0, len(middle), cross, (best, jnp.where(last, best.rho, other), changed))[::2]
 
-    nobody = newton.Found(middle, jnp.full_like(middle[0], jnp.inf), jnp.zeros(middle.shape[1], bool))
+    nobody = newton.Minimum(middle, jnp.full_like(middle[0], jnp.inf), jnp.zeros(middle.shape[1], bool))
     return loops.fori_loop(0, len(starts) + 1, round_of, (nobody, nobody.done))[0]

@@ -19,7 +19,7 @@ from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.smoothing import newton, one, several
-from jaxbasis.smoothing.criteria import Outcome, Standardised, slopes
+from jaxbasis.smoothing.criteria import Outcome, Standardised, derivatives
 from jaxbasis.smoothing.ridge_form import Balance, balance_of, floored, ridge_form
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky
@@ -62,26 +62,26 @@ def solve_at(
     return found._replace(squares=squares_of(design, weights, y, found.coef.T)), lost
 
 
-def seek(
+def search_smoothing(
     problem: Problem, penalised: np.ndarray, criterion: str, fallback: bool, unit_noise: bool = False
-) -> tuple[newton.Found, Balance, Array]:
+) -> tuple[newton.Minimum, Balance, Array]:
     """The best ρ, its range, and whether it is settled. `penalised` marks the columns that have a penalty."""
     problem = lax.stop_gradient(problem._replace(n=problem.n.astype(problem.y.dtype)))
-    return _seek(problem, tuple(penalised.tolist()), criterion, fallback, unit_noise)
+    return _search_smoothing(problem, tuple(penalised.tolist()), criterion, fallback, unit_noise)
 
 
 @functools.partial(traced_once, static=(1, 2, 3, 4))
-def _seek(
+def _search_smoothing(
     problem: Problem, penalised: tuple[bool, ...], criterion: str, fallback: bool, unit_noise: bool
-) -> tuple[newton.Found, Balance, Array]:
+) -> tuple[newton.Minimum, Balance, Array]:
     form, settled = ridge_form(*problem, np.array(penalised), fallback)
     if unit_noise:
         form = form._replace(rest=jnp.full_like(form.rest, _SURE), n=jnp.full_like(form.n, _SURE))
     # The scores then stay near 0 whatever the units of y, and keep their digits.
     size = form.rest + (form.z**2).sum(0)
     form = form._replace(z=form.z / jnp.sqrt(size)[None], rest=form.rest / size)
-    balance = balance_of(form.root, form.shapes, problem.design.total_weight(problem.weights))
-    if len(form.shapes) == 1:
+    balance = balance_of(form.root, form.diagonals, problem.design.total_weight(problem.weights))
+    if len(form.diagonals) == 1:
         return one.search(one.path_of(form), balance, criterion), balance, settled
     return several.search(form, balance, criterion), balance, settled
 
@@ -92,12 +92,12 @@ def best_smoothing(
     """λ, whether the search converged, and whether it is settled."""
     shape = (datasets(problem), problem.y.shape[1])
     problem = problem._replace(weights=jnp.broadcast_to(problem.weights, shape), y=jnp.broadcast_to(problem.y, shape))
-    found, balance, settled = seek(problem, penalised, criterion, fallback)
+    found, balance, settled = search_smoothing(problem, penalised, criterion, fallback)
     rho, inside = worth_keeping((found.rho, (found.rho > balance.bounds[0]) & (found.rho < balance.bounds[1])))
 
     def rule(push: Push, rho: Array, inside: Array, problem: Problem) -> Array:
-        hessian = _slopes(problem, rho, penalised, criterion)[1]
-        moved = push(lambda _, problem: _slopes(problem, rho, penalised, criterion)[0])
+        hessian = _derivatives(problem, rho, penalised, criterion)[1]
+        moved = push(lambda _, problem: _derivatives(problem, rho, penalised, criterion)[0])
         return -solve_definite(hessian, moved, inside & jnp.isfinite(hessian).all((0, 1))[None])
 
     return jnp.exp(with_derivative(rule, rho, inside, problem)).T, found.done & _in_range(rho, balance), settled
@@ -120,7 +120,7 @@ def standardised(solution: Solution, lam: Array, penalty: Array, penalised: np.n
     )
 
 
-def _slopes(problem: Problem, rho: Array, penalised: np.ndarray, criterion: str) -> Any:
+def _derivatives(problem: Problem, rho: Array, penalised: np.ndarray, criterion: str) -> Any:
     """The same as the search's, but as a differentiable function of the data."""
     lam = jnp.exp(rho).T
     solution, lost = solve_at(problem, lam, Cholesky(), fallback=True)
@@ -132,4 +132,4 @@ def _slopes(problem: Problem, rho: Array, penalised: np.ndarray, criterion: str)
     rss = floored(solution.squares.rss, fit.coef, solution.squares.total)
     fit, unit = fit._replace(coef=fit.coef / jnp.sqrt(rss)[None]), jnp.ones_like(rss)
     outcome = Outcome(1 + (fit.coef**2).sum(0), unit, unit, (kept - lost).sum(1))
-    return slopes(criterion, outcome, fit, problem.n.astype(rho.dtype), kept[:, np.flatnonzero(~penalised)].sum(1))
+    return derivatives(criterion, outcome, fit, problem.n.astype(rho.dtype), kept[:, np.flatnonzero(~penalised)].sum(1))

@@ -14,10 +14,10 @@ from jaxbasis.core.arrays import divide, einsum, eps, if_any
 from jaxbasis.core.pytree import choose, take_datasets
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Band, Design, to_band, to_square
-from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.qr import QR
 from jaxbasis.solvers.solver import Solution, Solver, has_cancelled, rounding_floor, squares_of
+from jaxbasis.solvers.squares import Squares
 
 # Up to this growth of rounding errors, float64 coefficients have 13 digits without refinement.
 HARMLESS_GROWTH = 1e3

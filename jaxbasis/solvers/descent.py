@@ -122,12 +122,12 @@ class Descent(Solver):
         def loss_of(coef: Array) -> Array:
             return divide(loss_at(spread * matmul(coef, columns)), spread**2)
 
-        def look(theta: Array) -> tuple[Array, Array, Array]:
+        def evaluate(theta: Array) -> tuple[Array, Array, Array]:
             coef, pull_back = jax.vjp(coef_of, theta)
-            loss, slope = jax.value_and_grad(loss_of)(coef)
+            loss, gradient = jax.value_and_grad(loss_of)(coef)
             # With g the gradient in ω, ‖R⁻ᵀg‖ / 2 is the distance of the fitted values from their optimum.
-            distance = jnp.sqrt((triangular.forward(factor, slope[:, None]) ** 2).sum()) / 2
-            return loss, pull_back(slope)[0], distance <= tol
+            distance = jnp.sqrt((triangular.forward(factor, gradient[:, None]) ** 2).sum()) / 2
+            return loss, pull_back(gradient)[0], distance <= tol
 
         def shortened(step: Array) -> Array:
             if longest is None:
@@ -140,18 +140,18 @@ class Descent(Solver):
         tol, flat = self.tol or _DEFAULT_TOL[dtype.name], spread == 0
 
         def step(state: Any) -> Any:
-            theta, inner, (loss, slope, _), steps, losses, _ = state
+            theta, inner, (loss, gradient, _), steps, losses, _ = state
             updates, inner = as_written(optimizer.update)(
-                slope, inner, theta, value=loss, grad=slope, value_fn=lambda theta: loss_of(coef_of(theta))
+                gradient, inner, theta, value=loss, grad=gradient, value_fn=lambda theta: loss_of(coef_of(theta))
             )
             moved = theta + updates
-            seen = look(moved)
+            seen = evaluate(moved)
             sane = seen[0] < _DIVERGED
             losses = None if losses is None else losses.at[steps + 1].set(seen[0])
             return jnp.where(sane, moved, theta), inner, seen, steps + 1, losses, sane
 
         theta = jnp.zeros(p, dtype)
-        first = look(theta)
+        first = evaluate(theta)
         losses = jnp.full(max_steps + 1, jnp.nan, dtype).at[0].set(first[0]) if self.history else None
         theta, _, (_, _, converged), steps, losses, _ = loops.while_loop(
             lambda state: ~state[2][2] & (state[3] < max_steps) & state[5],

@@ -31,7 +31,7 @@ _PATIENCE, _TO_A_LIMIT, _MOST_STEPS = 40, 100, 300
 _WORTH_A_STEP = 2**16
 
 
-class Observed(NamedTuple):
+class Observations(NamedTuple):
     """A problem's data. Every array is finite, and a row that is left out has weight 0."""
 
     design: Design
@@ -59,10 +59,10 @@ class Working(NamedTuple):
     unit: Any = 1
 
 
-Linearise = Callable[[Observed, Array], Working]
+Linearise = Callable[[Observations, Array], Working]
 
 
-class _Walk(NamedTuple):
+class _State(NamedTuple):
     coef: Float[Array, "batch p"]
     step: Float[Array, "batch p"]
     length: Array
@@ -77,14 +77,14 @@ def block_of(coef: Float[Array, "batch p"], n: int) -> int:
     return max(len(coef) // 8, _WORTH_A_STEP // max(n, 2 * coef.shape[1] ** 2), 1)
 
 
-def usual_weight(data: Observed, information: Array) -> Float[Array, " batch"]:
+def usual_weight(data: Observations, information: Array) -> Float[Array, " batch"]:
     """The most information in a row that has no `side`, or if there is none, the greatest weight."""
     inner = jnp.where(data.side == 0, information, 0).max(1)
     return jnp.where(inner > 0, inner, data.weights.max(1))
 
 
 def iterate(
-    linearise: Linearise, data: Observed, coef: Array, skip: Array, fallback: bool, loss: Any = None
+    linearise: Linearise, data: Observations, coef: Array, skip: Array, fallback: bool, loss: Any = None
 ) -> tuple[Float[Array, "batch p"], Bool[Array, " batch"]]:
     """From `coef` to where Bᵀ score = Sω, and whether it got there. Each solve is for a step, so errors do not stay.
 
@@ -92,8 +92,8 @@ def iterate(
     """
     count, name = len(coef), coef.dtype.name
 
-    def advance(index: Any, walk: _Walk) -> _Walk:
-        own, trial = take_datasets(data, index), walk.coef + walk.step
+    def advance(index: Any, state: _State) -> _State:
+        own, trial = take_datasets(data, index), state.coef + state.step
         score, weights, unit = linearise(own, eta := own.eta(trial))
         problem = own.design, weights, divide(score, weights)
         if own.penalty is not None:
@@ -101,8 +101,8 @@ def iterate(
         step = Unrefined().minimise(*problem, fallback).coef
         moves = jnp.where(own.weights > 0, own.design.matvec(step.T), 0)
         length = abs(moves).max(1) / unit
-        arrived, taken = length < _ARRIVED[name], walk.taken + 1
-        moved = walk._replace(coef=choose(arrived, trial + step, trial), step=step, taken=taken, arrived=arrived)
+        arrived, taken = length < _ARRIVED[name], state.taken + 1
+        moved = state._replace(coef=choose(arrived, trial + step, trial), step=step, taken=taken, arrived=arrived)
         if loss is None:
             # A scale that is a median can send the steps round in a circle, which shorter ones leave.
             return moved._replace(step=jnp.where(taken[:, None] > _PATIENCE, step / 2, step))
@@ -116,38 +116,38 @@ def iterate(
             against = jnp.where(own.side * moves > 0, 0, abs(moves) / jnp.maximum(own.side * eta / _LONGEST_STEP, 1))
             against = against.max(1)
         cut = _LONGEST_STEP / jnp.maximum(against, _LONGEST_STEP)
-        fruitless = jnp.where(idle, walk.fruitless + 1, 0)
+        fruitless = jnp.where(idle, state.fruitless + 1, 0)
         moved = moved._replace(step=step * cut[:, None], length=length * cut, fruitless=fruitless)
-        safe = walk.length <= _SAFE_STEP
-        halved = walk._replace(step=walk.step / 2, length=walk.length / 2, taken=jnp.where(safe, _MOST_STEPS, taken))
+        safe = state.length <= _SAFE_STEP
+        halved = state._replace(step=state.step / 2, length=state.length / 2, taken=jnp.where(safe, _MOST_STEPS, taken))
 
         def penalised_loss(coef: Array) -> Array:
             return loss(own, own.eta(coef)) + (0 if own.penalty is None else (own.penalty * coef**2).sum(1) / 2)
 
         def gains() -> Array:
-            before, after = loops.map(penalised_loss, jnp.stack([walk.coef, trial]))
+            before, after = loops.map(penalised_loss, jnp.stack([state.coef, trial]))
             return safe | (after <= before * (1 + 4 * eps(before)))
 
         return choose(if_any(~safe, gains, lambda: safe) & jnp.isfinite(length), moved, halved)
 
-    def going(walk: _Walk) -> Array:
+    def going(state: _State) -> Array:
         most = _MOST_STEPS if loss is None else _PATIENCE if data.side is None else _TO_A_LIMIT
-        return ~skip & ~walk.arrived & (walk.fruitless < 3) & (walk.taken < most)
+        return ~skip & ~state.arrived & (state.fruitless < 3) & (state.taken < most)
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
-    walk = _Walk(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
-    walk = until_done(advance, going, walk, block_of(coef, data.y.shape[1]))
-    return walk.coef, walk.arrived | ((walk.fruitless >= 3) & (data.side is not None))
+    state = _State(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
+    state = until_done(advance, going, state, block_of(coef, data.y.shape[1]))
+    return state.coef, state.arrived | ((state.fruitless >= 3) & (data.side is not None))
 
 
-def as_root(linearise: Linearise, data: Observed, coef: Array, kept: Bool[Array, "batch p"]) -> Array:
+def as_root(linearise: Linearise, data: Observations, coef: Array, kept: Bool[Array, "batch p"]) -> Array:
     """`coef`, with the derivative that follows from Bᵀ score − Sω staying 0."""
 
-    def imbalance(data: Observed, coef: Array) -> Float[Array, "p batch"]:
+    def imbalance(data: Observations, coef: Array) -> Float[Array, "p batch"]:
         pull = data.design.rmatvec(linearise(data, data.eta(coef)).score)
         return pull if data.penalty is None else pull - (data.penalty * coef).T
 
-    def rule(push: Push, coef: Array, data: Observed, kept: Array) -> Array:
+    def rule(push: Push, coef: Array, data: Observations, kept: Array) -> Array:
         units = jnp.broadcast_to(jnp.eye(coef.shape[1], dtype=coef.dtype)[:, None], (coef.shape[1], *coef.shape))
         jacobian = -jax.vmap(jax.linearize(lambda coef: imbalance(data, coef), coef)[1], out_axes=1)(units)
         scale = lax.stop_gradient(divide(1, root(jnp.diagonal(jacobian).T)))

@@ -26,7 +26,7 @@ class QR(Solver):
     """Least squares by QR. Slower than `Cholesky`, which calls on it wherever it is needed."""
 
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
-        q, factor, slack = orthonormalise(design, weights)
+        q, factor, null_tolerance = orthonormalise(design, weights)
 
         def fit(values: Array) -> Array:
             return triangular.backward(factor, (q * (jnp.sqrt(weights) * values)[:, None]).sum(2).T)
@@ -36,7 +36,9 @@ class QR(Solver):
         coef = fit(left) + level[None]
         coef += fit(y - design.matvec(coef))
         done = jnp.ones(len(y), bool)
-        return Solution(coef.T, squares_of(design, weights, y, coef), jnp.moveaxis(factor, -1, 0), slack, done, done)
+        return Solution(
+            coef.T, squares_of(design, weights, y, coef), jnp.moveaxis(factor, -1, 0), null_tolerance, done, done
+        )
 
 
 def orthonormalise(

@@ -15,7 +15,7 @@ from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Unrefined
-from jaxbasis.solvers.irls import Observed, Working, usual_weight
+from jaxbasis.solvers.irls import Observations, Working, usual_weight
 
 # A row may have reached its limit if it has less than this much deviance to lose.
 _VANISHED = {"float64": 1e-6, "float32": 1e-4}
@@ -36,18 +36,18 @@ class Separation(NamedTuple):
         return self.rows.any(1)
 
 
-def no_separation(data: Observed) -> Separation:
+def no_separation(data: Observations) -> Separation:
     zeros = jnp.zeros((len(data.y), data.design.size), data.y.dtype)
     return Separation(jnp.zeros(data.y.shape, bool), zeros[:, :1], zeros)
 
 
-def find_separation(data: Observed, working: Working) -> Separation:
+def find_separation(data: Observations, working: Working) -> Separation:
     """At the end of IRLS."""
     return _find(*lax.stop_gradient((data, working.score, working.weights)))
 
 
 @traced_once
-def _find(data: Observed, score: Array, information: Array) -> Separation:
+def _find(data: Observations, score: Array, information: Array) -> Separation:
     assert data.side is not None
     name, side, usual = score.dtype.name, data.side, usual_weight(data, information)[:, None]
     least = _VANISHED[name] * jnp.minimum(usual, data.weights.max(1, keepdims=True))
@@ -72,7 +72,9 @@ def _find(data: Observed, score: Array, information: Array) -> Separation:
     return if_any(faint, probe, lambda: no_separation(data))
 
 
-def silent_df(data: Observed, separation: Separation, factor: Float[Array, "batch p width"]) -> Float[Array, " batch"]:
+def silent_df(
+    data: Observations, separation: Separation, factor: Float[Array, "batch p width"]
+) -> Float[Array, " batch"]:
     """The residual degrees of freedom of the separated rows. They fit exactly, and so say nothing of a dispersion."""
     rows, weight, factor = separation.rows, separation.weight, lax.stop_gradient(factor)
 

@@ -14,9 +14,9 @@ from jaxbasis.core.arrays import einsum, inner_products
 from jaxbasis.core.pytree import datasets
 from jaxbasis.core.rules import Push, with_derivative, worth_keeping
 from jaxbasis.designs.design import Band, Design, to_band, to_square
-from jaxbasis.likelihood.gaussian import Squares
 from jaxbasis.solvers import triangular
 from jaxbasis.solvers.solver import Solution, Solver, squares_of
+from jaxbasis.solvers.squares import Squares
 
 
 def solve(design: Design, weights: Array, y: Array, solver: Solver, fallback: bool, keep: bool = False) -> Solution:

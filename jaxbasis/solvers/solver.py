@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from jaxbasis.bases.ranges import ROUNDING
 from jaxbasis.core.arrays import divide, eps
 from jaxbasis.designs.design import Design
-from jaxbasis.likelihood.gaussian import Squares
+from jaxbasis.solvers.squares import Squares
 
 
 class Progress(NamedTuple):
@@ -24,7 +24,7 @@ class Solution(NamedTuple):
     coef: Float[Array, "batch p"]
     squares: Squares
     factor: Float[Array, "batch p width"]
-    slack: Float[Array, " batch"]
+    null_tolerance: Float[Array, " batch"]
     """The largest part of a row in use that lies along a null vector of the factor."""
     settled: Bool[Array, " batch"]
     """False where the answer cannot be trusted without the fallback."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.api.checks import FitWarning, quietly
+from jaxbasis.arguments.checks import FitWarning, quietly
 from jaxbasis.bases.basis import Basis
+from jaxbasis.families.names import ROBUST
 from jaxbasis.host.values import as_numbers
-from jaxbasis.likelihood.families import ROBUST
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.tables.batches import in_batches
 from jaxbasis.tables.formula import ROWS, Formula

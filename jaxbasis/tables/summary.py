@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.likelihood.families import ROBUST, has_likelihood, misfit_names, spread_names
-from jaxbasis.likelihood.status import Status
+from jaxbasis.families.names import ROBUST, has_likelihood, misfit_names, spread_names
+from jaxbasis.fitting.status import Status
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from jaxbasis.api import checks
+from jaxbasis.arguments import checks
 from jaxbasis.bases.basis import Basis
-from jaxbasis.likelihood.status import Status
+from jaxbasis.fitting.status import Status
 from jaxbasis.xarray.inputs import coordinate, offset_at, operand, read_points
 
 _WHOLE = ("status", "n", "rank", "best")

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxbasis.api import checks
 from jaxbasis.api.fit import fit as fit_arrays
-from jaxbasis.api.groups import count_stacked
-from jaxbasis.api.models import Options, read_options
 from jaxbasis.api.select import check_criterion
 from jaxbasis.api.select import select as select_arrays
+from jaxbasis.arguments import checks
+from jaxbasis.arguments.candidates import count_stacked
+from jaxbasis.arguments.options import Options, read_options
 from jaxbasis.bases.basis import Basis
+from jaxbasis.families.names import ROBUST, has_likelihood, misfit_names, spread_names
 from jaxbasis.host.call import Call
-from jaxbasis.likelihood.families import ROBUST, has_likelihood, misfit_names, spread_names
 from jaxbasis.xarray.blocks import AT_POINTS, over_cube
 from jaxbasis.xarray.inputs import settled
 

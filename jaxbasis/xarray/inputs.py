@@ -9,7 +9,7 @@ import xarray as xr
 
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.factor import Factor
-from jaxbasis.bases.inputs import batch_shapes
+from jaxbasis.host.inputs import batch_shapes
 from jaxbasis.host.labels import check_indexes, check_zones
 from jaxbasis.host.values import Column, as_numbers, is_zoned
 

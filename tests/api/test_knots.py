@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.api import routes
 from jaxbasis.cli import main
 from jaxbasis.designs.knot_table import table_of, tabled_equations
+from jaxbasis.shortcuts import routes
 from tests.evaluating import jit
 from tests.oracles import as_users, bsplines, central_difference, close, curves, quietly, slow
 

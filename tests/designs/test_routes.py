@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.bases.inputs import aligned
-from jaxbasis.bases.model import Model
 from jaxbasis.designs.choice import dense_design, design_for
+from jaxbasis.designs.model import Model
+from jaxbasis.host.inputs import aligned
 from tests.evaluating import jit
 from tests.oracles import close, curves
 

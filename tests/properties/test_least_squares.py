@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbasis as jb
-from jaxbasis.api import routes
 from jaxbasis.host import sizes
+from jaxbasis.shortcuts import routes
 from tests.oracles import penalised, slow
 from tests.properties.cases import BASES, COLUMNS, PENALTY_ROOTS, N, cases, clear_datasets, span_of
 

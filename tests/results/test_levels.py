@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.likelihood.families import FAMILIES, ROBUST
+from jaxbasis.families.names import FAMILIES, ROBUST
 from tests.oracles import as_users, slow
 
 pytestmark = [slow, as_users, pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")]

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import jaxbasis as jb
-from jaxbasis.likelihood.tails import f_tail, t_critical
+from jaxbasis.inference.tails import f_tail, t_critical
 from tests.evaluating import jit
 from tests.oracles import central_difference, close, curves, quietly, slow
 

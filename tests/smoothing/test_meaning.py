@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.api import tall
+from jaxbasis.shortcuts import long_data as tall
 from tests.evaluating import jit
 from tests.oracles import central_difference, close, curves, penalised, pspline, quietly, slow
 

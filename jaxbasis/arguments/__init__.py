@@ -1,0 +1,1 @@
+"""The arguments of the public calls, checked and turned into the models that kernels take."""

@@ -1,0 +1,77 @@
+"""From a user's basis and options to the model that kernels take."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbasis.arguments.checks import check_choice
+from jaxbasis.bases import arguments
+from jaxbasis.bases.basis import Basis
+from jaxbasis.core.arrays import namespace
+from jaxbasis.core.pytree import Data
+from jaxbasis.designs.model import Model
+from jaxbasis.families.names import FAMILIES, LINKED, ROBUST
+from jaxbasis.host.call import Call
+from jaxbasis.host.inputs import prepare
+from jaxbasis.host.shapes import with_axes
+from jaxbasis.smoothing.criteria import SMOOTHING_CRITERIA
+
+
+class Options(NamedTuple):
+    intercept: bool
+    criterion: str | None
+    smoothing: Any
+    """λ, if the user gave them."""
+    family: str
+    has_offset: bool
+
+    def read(
+        self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False
+    ) -> tuple[list[Any], Data, Call]:
+        """As `prepare`."""
+        bases, data, call = prepare(bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset)
+        return bases, data if self.family in LINKED else call.less_offset(data), call
+
+    def model(self, basis: Basis, batch_axes: int, stacked: bool = False) -> Model:
+        """`basis` has its levels, and that many batch axes, and one of candidates if it is `stacked`."""
+        criterion, lam = (self.criterion, self.smoothing) if basis.is_penalised else (None, None)
+        if lam is not None:
+            count = len(basis.penalised)
+            if lam.shape[-1:] not in ((), (1,), (count,)):
+                raise ValueError(
+                    f"smoothing has shape {lam.shape}, but {basis!r} has {count} "
+                    f"{'penalty' if count == 1 else 'penalties'}. Give a scalar, or shape (..., {count})."
+                )
+            lam = with_axes(namespace(lam).broadcast_to(lam, (*lam.shape[:-1], count)), batch_axes + 1)
+            lam = lam[..., None, :] if stacked else lam
+        options = {"intercept": self.intercept, "family": self.family, "has_offset": self.has_offset}
+        model = Model._of(basis=basis, tuning=None, smoothing=lam, criterion=criterion, **options)
+        if not self.intercept and not model.size:
+            raise ValueError(f"{basis!r} has no columns, so without an intercept there is nothing to fit.")
+        return model
+
+
+def read_options(
+    bases: Sequence[Basis], intercept: Any, smoothing: Any, family: Any = "gaussian", offset: Any = None
+) -> Options:
+    intercept = arguments.flag("intercept", intercept)
+    check_choice("family", family, FAMILIES)
+    if isinstance(smoothing, str) and smoothing.lower() in SMOOTHING_CRITERIA:
+        allowed = () if family in ROBUST else ("reml",) if family in LINKED else SMOOTHING_CRITERIA
+        if smoothing.lower() not in allowed and any(basis.is_penalised for basis in bases):
+            way = (
+                "Use 'reml', or give λ"
+                if allowed
+                else "It has no likelihood to choose by, so give λ, as in smoothing=1.0"
+            )
+            raise ValueError(f"smoothing={smoothing!r} is not for family={family!r}. {way}.")
+        return Options(intercept, smoothing.lower(), None, family, offset is not None)
+    if isinstance(smoothing, str | bool) or smoothing is None:
+        raise ValueError(f"smoothing must be one of {SMOOTHING_CRITERIA}, or λ itself, not {smoothing!r}.")
+    lam = arguments.floats("smoothing", smoothing)
+    if isinstance(lam, np.ndarray) and not (lam >= 0).all():
+        raise ValueError(f"smoothing must be at least 0, not {smoothing!r}.")
+    if not any(basis.is_penalised for basis in bases):
+        raise ValueError(f"smoothing gives λ, but {bases[0]!r} has no penalty. Use PSpline, or put Ridge around it.")
+    return Options(intercept, None, lam, family, offset is not None)

@@ -1,1 +1,0 @@
-"""Pure functions from a model and data to estimates, for a flat batch of datasets."""

@@ -1,0 +1,1 @@
+"""Every kind of noise, as an object."""

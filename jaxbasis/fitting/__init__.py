@@ -1,0 +1,1 @@
+"""The general path: from a model and data to coefficients, criteria and predictions."""

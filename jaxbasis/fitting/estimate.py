@@ -1,0 +1,130 @@
+"""What the engine knows of a fit."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.core.arrays import divide, if_any
+from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
+from jaxbasis.core.rules import worth_keeping
+from jaxbasis.designs.design import Design
+from jaxbasis.designs.model import Model
+from jaxbasis.families.names import estimates_scale
+from jaxbasis.fitting.criteria import Statistics
+from jaxbasis.fitting.sample import Sample
+from jaxbasis.fitting.status import has_answer, status_of
+from jaxbasis.smoothing.solve import strength
+from jaxbasis.solvers.cholesky import factorise
+from jaxbasis.solvers.solver import Progress
+from jaxbasis.solvers.squares import Squares, statistics
+
+
+class Smoothing(NamedTuple):
+    values: Float[Array, "batch penalties"]
+    lost: Float[Array, "batch summands"]
+    """The degrees of freedom that the penalties take from each summand of the basis."""
+    deferred: Bool[Array, " batch"]
+    """Whether the frame holds the Gram matrix, which a batch can share, in place of its factor. See `factored`."""
+    added: Float[Array, " batch"] | None
+    """The degrees of freedom that the criteria add for the choice of λ."""
+
+
+class Factorisation(NamedTuple):
+    """The part of a fit that y touches only through λ, and that a batch can therefore often share."""
+
+    model: Model
+    factor: Float[Array, "batch p width"]
+    """R, with RᵀR = BᵀWB plus the penalty."""
+    null_tolerance: Float[Array, " batch"]
+    smoothing: Smoothing | None = None
+    means: Float[Array, "batch p"] | None = None
+    """Of the working columns, over the rows that were fitted, if there is a smooth to centre by them."""
+    recession: Float[Array, "batch p"] | None = None
+    """For a family that can be separated: the direction in which the coefficients run off, or 0."""
+
+    @property
+    def added_df(self) -> Array | int:
+        return 0 if self.smoothing is None or self.smoothing.added is None else self.smoothing.added
+
+
+class Estimate(NamedTuple):
+    factorisation: Factorisation
+    coef: Float[Array, "batch p"]
+    """Of the working columns. NaN where there is no answer."""
+    statistics: Statistics
+    progress: Progress | None = None
+
+
+class Reported(NamedTuple):
+    """An estimate, with its coefficients in the user's terms."""
+
+    estimate: Estimate
+    coef: Float[Array, "batch p"]
+    dropped: Bool[Array, "batch p"]
+
+
+def penalty_of(model: Model, dtype: Any) -> Float[Array, "batch penalties p"]:
+    return per_dataset(lambda model: model.penalty(dtype), model)
+
+
+def column_means(model: Model, design: Design, sample: Sample) -> Float[Array, "batch p"] | None:
+    """What centres the model's smooths. As in mgcv, the weights have no say."""
+    if not model.has_centred_smooth:
+        return None
+    return divide(design.rmatvec(sample.frequencies).T, sample.n.astype(sample.y.dtype)[:, None])
+
+
+def factored(factorisation: Factorisation) -> Factorisation:
+    """The frame with every dataset's own factor, which is put off until something needs it."""
+    if (smoothing := factorisation.smoothing) is None or factorisation.factor is None:
+        return factorisation
+    total = strength(smoothing.values, penalty_of(factorisation.model, factorisation.factor.dtype)).sum(1)
+    held = spread(factorisation.factor, datasets((factorisation.factor, total, smoothing.deferred)))
+
+    def factorised() -> Array:
+        # Only host results defer, and nothing differentiates those.
+        gram = lax.stop_gradient(jnp.moveaxis(held.at[:, :, 0].add(total), 0, -1))
+        zeros = jnp.zeros_like(gram[:, 0])
+        return choose(smoothing.deferred, jnp.moveaxis(factorise(gram, zeros, zeros)[0], -1, 0), held)
+
+    factor = if_any(smoothing.deferred, factorised, lambda: held)
+    return factorisation._replace(factor=factor, smoothing=smoothing._replace(deferred=jnp.zeros(1, bool)))
+
+
+def rank_and_status(
+    factorisation: Factorisation, live: Array, n: Array, invalid: Array, converged: Array
+) -> tuple[Array, Array, Array]:
+    """The rank, edf and status."""
+    rank = worth_keeping((factorisation.factor[..., 0] > 0).sum(-1, dtype=jnp.int32))
+    edf = rank.astype(factorisation.factor.dtype)
+    if factorisation.smoothing is not None:
+        edf = edf - factorisation.smoothing.lost.sum(-1)
+    if (tuning := factorisation.model.tuning) is not None:
+        edf, converged = edf + tuning.parameters, converged & tuning.converged
+    trouble = {"deficient": rank < live.sum(-1), "invalid": invalid, "converged": converged}
+    return rank, edf, status_of(n, edf, estimates_scale=estimates_scale(factorisation.model.family), **trouble)
+
+
+def assess(
+    factorisation: Factorisation, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array
+) -> Statistics:
+    """Of least-squares solutions. All arguments broadcast, so they may have an axis of candidates too."""
+    counts = rank_and_status(
+        factorisation, live, sample.n, invalid | ~jnp.isfinite(squares.rss + squares.total), converged
+    )
+    squares = squares if factorisation.model.intercept else squares._replace(null=squares.total)
+    # A mean is fitted to an eps or two, so less of it is allowed for.
+    floor = sample.floor(squares.null + squares.total / 16)
+    return statistics(squares, floor, sample.n, sample.log_weights, *counts, factorisation.added_df)
+
+
+def blank_unanswered(coef: Array, statistics: Statistics) -> Array:
+    return jnp.where(has_answer(statistics.status)[:, None], coef, jnp.nan)
+
+
+def split_blanks(coef: Array) -> tuple[Array, Bool[Array, "batch 1"]]:
+    """Coefficients with 0 for NaN, which would spoil the gradients of other datasets, and where they are real."""
+    answered = ~jnp.isnan(coef[:, :1])
+    return jnp.where(answered, coef, 0), answered

@@ -1,0 +1,156 @@
+"""A fit's curve, its derivatives and their standard errors, where the data determine them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.bases.penalised_products import ByVariable
+from jaxbasis.bases.ranges import without_gaps
+from jaxbasis.core.arrays import divide, einsum, eps, if_any, matmul, root
+from jaxbasis.core.pytree import Data, datasets, per_dataset
+from jaxbasis.core.variables import flags_like
+from jaxbasis.designs.choice import dense_design, design_for
+from jaxbasis.designs.design import to_square
+from jaxbasis.designs.model import Model
+from jaxbasis.families.names import LINKED
+from jaxbasis.fitting.estimate import Factorisation, factored, split_blanks
+from jaxbasis.fitting.textbook import is_deficient
+from jaxbasis.solvers import triangular
+from jaxbasis.solvers.separation import runs_off
+
+Evaluate = Callable[[Sequence[Array]], tuple[Array, Array]]
+"""From x to values that have points on their last axis, and the points at which the basis is broken."""
+
+
+class Curve(NamedTuple):
+    """Which curve of a fit is wanted."""
+
+    order: int = 0
+    along: tuple[bool, ...] = ()
+    """Which of the variables are the one that the derivative is taken in."""
+    summand: int | None = None
+    """One summand of the basis, centred, whose variables alone are given. None is the whole."""
+    full_rank: bool = False
+    """A promise that no live column was dropped."""
+    response: bool = False
+    """Whether to undo the link."""
+
+
+def predict(parameters: tuple[Factorisation, Array], data: Data, curve: Curve) -> Float[Array, "batch n"]:
+    """The whole curve of a fit of full rank needs only the model."""
+    factorisation, (coef, answered) = factored(parameters[0]), split_blanks(parameters[1])
+    x, finite = _points(data)
+
+    def values_at(x: Sequence[Array]) -> tuple[Array, Array]:
+        if curve.summand is not None:
+            columns, broken = _rows(factorisation, curve.summand, x)
+            return (coef[:, :, None] * columns).sum(1), broken
+        design = design_for(factorisation.model, x, datasets((parameters, data)))
+        return _on_scale(factorisation, design.matvec(coef.T), data, curve), design.broken
+
+    values, broken = _derivative(values_at, curve)(x)
+    return jnp.where(answered & finite & ~broken & _determined(factorisation, x, curve), values, jnp.nan)
+
+
+def unit_errors(parameters: tuple[Factorisation, Array | None], data: Data, curve: Curve) -> Float[Array, "batch n"]:
+    """‖R⁻ᵀb‖ for each row b: the standard errors if σ were 1. Datasets that share a factor share these too."""
+    factorisation, coef = factored(parameters[0]), parameters[1]
+    x, finite = _points(data)
+
+    def rows_at(x: Sequence[Array]) -> tuple[Array, Array]:
+        columns, broken = _rows(factorisation, curve.summand, x)
+        if coef is None:
+            return columns, broken
+        # The delta method, for the response scale.
+        eta = (split_blanks(coef)[0][:, :, None] * columns).sum(1)
+        slope = jax.jvp(lambda eta: _on_scale(factorisation, eta, data, curve), (eta,), (jnp.ones_like(eta),))[1]
+        return columns * slope[:, None], broken
+
+    columns, broken = _derivative(rows_at, curve)(x)
+    errors = root(unit_variances(factorisation, columns))
+    if (recession := factorisation.recession) is not None and not curve.full_rank:
+        # On the response scale a mean of 0 would hide that its logarithm has run off.
+        linear = columns if coef is None else _rows(factorisation, curve.summand, x)[0]
+        sizes = errors if coef is None else root(unit_variances(factorisation, linear))
+        errors = jnp.where(runs_off((recession[:, :, None] * linear).sum(1), sizes), jnp.inf, errors)
+    return jnp.where(finite & ~broken & _determined(factorisation, x, curve), errors, jnp.nan)
+
+
+def _points(data: Data) -> tuple[Sequence[Array], Bool[Array, "batch n"]]:
+    x, finite = per_dataset(without_gaps, data.x)
+    return x, finite if data.offset is None else finite & jnp.isfinite(data.offset)
+
+
+def _on_scale(factorisation: Factorisation, linear: Array, data: Data, curve: Curve) -> Array:
+    eta = linear if data.offset is None else linear + jnp.where(jnp.isfinite(data.offset), data.offset, 0)
+    return LINKED[factorisation.model.family].mean(eta) if curve.response else eta
+
+
+def unit_variances(factorisation: Factorisation, columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
+    return triangular.squared_norms(triangular.inverse(jnp.moveaxis(factorisation.factor, 0, -1)), columns)
+
+
+def _rows(
+    factorisation: Factorisation, summand: int | None, x: Sequence[Array]
+) -> tuple[Float[Array, "batch p n"], Array]:
+    if summand is None:
+        design = dense_design(factorisation.model, x)
+        return design.dense(), design.broken
+    model = factorisation.model
+    columns = per_dataset(lambda model, x: model.summand_columns(summand, x), model, x)
+    broken = ~(jnp.isfinite(columns).all(1) & per_dataset(Model.valid, model)[:, None])
+    if model.spans_constant and not isinstance(own := model.basis.summand(summand), ByVariable):
+        means = factorisation.means
+        if means is None or not own.has_smooth:
+            means = per_dataset(lambda factor: _column_means(factor, model.constant_first), factorisation.factor)
+        columns -= jnp.where(model.membership()[summand, None] | (not model.constant_first), means, 0)[:, :, None]
+    return jnp.where(broken[:, None], 0, columns), broken
+
+
+def _column_means(factor: Float[Array, "p width"], constant_first: bool) -> Float[Array, " p"]:
+    """Over the rows that were fitted, with their weights. No penalty bears on the constant."""
+    square = to_square(factor)
+    constant = square[:, 0] if constant_first else square.sum(1)
+    return divide(matmul(constant, square), (constant**2).sum())
+
+
+def _derivative(function: Evaluate, curve: Curve) -> Evaluate:
+    """Each value depends on its own point alone, so moving all points at once gives every derivative."""
+    if curve.order == 0:
+        return function
+
+    def once(x: Sequence[Array]) -> tuple[Array, Array]:
+        return jax.jvp(function, (x,), (flags_like(x, curve.along),), has_aux=True)[1:]
+
+    return _derivative(once, curve._replace(order=curve.order - 1))
+
+
+def _determined(factorisation: Factorisation, x: Sequence[Array], curve: Curve) -> Bool[Array, "batch n"] | bool:
+    """Where a row of B lies no further along a null vector than the training rows did, or than rounding explains."""
+    if curve.full_rank:
+        return True
+    factorisation, x = lax.stop_gradient((factorisation, x))
+
+    def along_no_null_vector() -> Array:
+        columns, _ = _derivative(lambda x: _rows(factorisation, curve.summand, x), curve)(x)
+        null = triangular.null_vectors(jnp.moveaxis(factorisation.factor, 0, -1))
+        if curve.summand is not None:
+            # What two terms could both do goes to the earlier, as in R. Only a gap in a term's own data is unknown.
+            others = np.delete(factorisation.model.membership(), curve.summand, 0).sum(0)[:, None, None] > 0
+            null = jnp.where((others & (abs(null) > eps(null) ** 0.5)).any(0, keepdims=True), 0, null)
+        part = abs(einsum("bpk,bpn->bkn", jnp.moveaxis(null, -1, 0), columns)).max(1)
+        size, null_tolerance = jnp.sqrt((columns**2).sum(1)), factorisation.null_tolerance[:, None]
+        # The tolerance is in the units of the rows, which a derivative changes.
+        return everywhere & ~(part > 2 * null_tolerance * (size if curve.order else 1) + eps(part) ** 0.5 * size)
+
+    everywhere = jnp.ones((datasets((factorisation, x)), x[0].shape[1]), bool)
+    return if_any(
+        is_deficient(factorisation) | ~(factorisation.factor[:, :, 0] > 0).any(1),
+        along_no_null_vector,
+        lambda: everywhere,
+    )

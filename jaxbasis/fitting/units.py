@@ -1,0 +1,112 @@
+"""Fitting y in units of its own: the square of a very large or small y is out of range, and a large mean hides a curve.
+
+Kernels fit (y − level) / size, and `Units` takes what they find back to the user's terms.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxbasis.core.arrays import eps, finite_only, if_any, namespace
+from jaxbasis.designs.model import Model
+from jaxbasis.families.names import LINKED
+from jaxbasis.fitting.criteria import CRITERIA, SQUARES, Statistics
+from jaxbasis.fitting.estimate import Estimate, Reported
+from jaxbasis.fitting.sample import Sample
+from jaxbasis.fitting.textbook import constant_among_kept
+
+# Within this factor of 1, a float64 sum of squares leaves room for eps² of it, and for large coefficients.
+_MODERATE = 1e230
+
+
+class Units(NamedTuple):
+    """None stands for a size of 1, and a level of 0."""
+
+    size: Float[Array, " batch"] | None = None
+    level: Float[Array, " batch"] | None = None
+
+    def coef(self, coef: Float[Array, "batch p"], constant: Any) -> Array:
+        """`constant` holds the coefficients of the function 1, for all datasets or for each."""
+        coef = _times(coef, self.size)
+        return coef if self.level is None else coef + self.level[:, None] * jnp.atleast_2d(constant.astype(coef.dtype))
+
+    def own_coef(self, coef: Float[Array, "batch p"], constant: np.ndarray) -> Array:
+        """The inverse of `coef`."""
+        coef = Units(None, None if self.level is None else -self.level).coef(coef, constant)
+        return coef if self.size is None else coef / self.size[:, None]
+
+    def criterion(self, name: str, values: Float[Array, "batch ..."], n: Array) -> Array:
+        if self.size is None or name in SQUARES:
+            return _times(_times(values, self.size), self.size)
+        shift = 2 * n.astype(self.size.dtype) * jnp.log2(self.size) * math.log(2)
+        return values + shift.reshape(-1, *[1] * (values.ndim - 1))
+
+    def score(self, name: str, values: Float[Array, "batch ..."], n: Array) -> Array:
+        """What candidates are compared by: the criterion, or of one of the `SQUARES` its root."""
+        return _times(finite_only(jnp.sqrt, values), self.size) if name in SQUARES else self.criterion(name, values, n)
+
+    def statistics(self, found: Statistics) -> Statistics:
+        if self.size is None:
+            return found
+        return found._replace(
+            rss=found.rss * self.size * self.size,
+            loglik=self.criterion("loglik", -2 * found.loglik, found.n) / -2,
+            error_scale=found.error_scale * self.size,
+            sigma=None if found.sigma is None else found.sigma * self.size,
+            **{name: self.criterion(name, getattr(found, name), found.n) for name in CRITERIA},
+        )
+
+    def reported(self, found: Reported) -> Reported:
+        factorisation, coef, statistics, progress = found.estimate
+        if progress is not None and progress.losses is not None:
+            progress = progress._replace(losses=_times(_times(progress.losses, self.size), self.size))
+        estimate = Estimate(
+            factorisation, self.coef(coef, factorisation.model.constant), self.statistics(statistics), progress
+        )
+        constant = factorisation.model.textbook_constant
+        if self.level is not None and factorisation.model.spans_constant and not factorisation.model.intercept:
+            constant = constant_among_kept(factorisation, found.dropped)
+        return Reported(estimate, self.coef(found.coef, constant), found.dropped)
+
+
+def _times(values: Array, size: Array | None) -> Array:
+    return values if size is None else values * size.reshape(-1, *[1] * (values.ndim - 1))
+
+
+def in_own_units(sample: Sample, model: Model, hasty: bool = False) -> tuple[Sample, Units]:
+    """A `hasty` kernel saves the pass over float64 data, and settles only the datasets that are `moderate`."""
+    y, used = lax.stop_gradient(sample.y), sample.weights > 0
+    if model.family in LINKED or (hasty and y.dtype == jnp.float64):
+        return sample, Units()
+    weights = lax.stop_gradient(sample.weights).astype(y.dtype)
+    size = size_of(jnp.where(used, y, 0), weights)
+    if y.dtype == jnp.float64 or not model.intercept:
+        return sample._replace(y=jnp.where(used, sample.y, 0) / size[:, None]), Units(size)
+    # Subtracting the value nearest to 0 costs no other value a digit, however far off an outlier lies.
+    low, high = jnp.where(used, y, jnp.inf).min(1), jnp.where(used, y, -jnp.inf).max(1)
+    level = jnp.where(low <= high, jnp.clip(0, low, high), 0)
+    own = jnp.where(used, sample.y - level[:, None], 0) / size[:, None]
+    return sample._replace(y=own, rounding=(eps(y) * level / size) ** 2 * weights.sum(1)), Units(size, level)
+
+
+def size_of(y: Float[Any, "... n"], weights: Any) -> Float[Any, " ..."]:
+    """Of a few powers of two, that nearest the largest √w |y|. Ordinary data keep the size 1, and dividing is exact."""
+    xp, step = namespace(y), np.finfo(y.dtype).maxexp // 8
+    # The product itself may be out of range.
+    heaviest = xp.maximum(weights.max(-1), np.finfo(y.dtype).tiny)
+    largest = (abs(y) * (xp.sqrt(abs(weights)) * (1 / xp.sqrt(heaviest))[..., None])).max(-1)
+    exponent = xp.where(largest > 0, xp.frexp(largest)[1] + xp.frexp(heaviest)[1] // 2, 0)
+    sizes = xp.asarray([2.0 ** (step * k) for k in range(-7, 8)], y.dtype)
+    return sizes[xp.clip((exponent + step // 2) // step, -7, 7) + 7]
+
+
+def moderate(total: Float[Array, " batch"], y: Float[Array, "batch n"]) -> Bool[Array, " batch"]:
+    """Whether Σwy² is a number, of a size at which it needed no units."""
+    if total.dtype != jnp.float64:
+        return jnp.isfinite(total)
+    small = total < 1 / _MODERATE
+    return (total < _MODERATE) & if_any(small, lambda: ~small | (y == 0).all(1), lambda: ~small)

@@ -1,1 +1,0 @@
-"""From a sum of squares to a likelihood, criteria and a status."""
