@@ -7,16 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbasis.host.inputs import check_columns
 from jaxbasis.host.values import Column, as_numbers, is_zoned
-
-# A fit holds several p × p matrices, which at this size take 200 MB each.
-MOST_COLUMNS = 5000
-
-
-def check_columns(what: Any, size: int) -> None:
-    if size > MOST_COLUMNS:
-        shown = f"{size:,}" if size < 10**15 else "over 1e15"
-        raise ValueError(f"{str(what)[:200]} has {shown} columns, and a fit has memory for at most {MOST_COLUMNS:,}.")
 
 
 def is_whole(value: Any) -> bool:

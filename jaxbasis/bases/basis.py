@@ -4,7 +4,7 @@ import itertools
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxbasis.bases.arguments import check_columns
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, Stackable, per_dataset
 from jaxbasis.core.variables import FEW, in_order
-from jaxbasis.host.inputs import evaluate, prepare, presented
+from jaxbasis.host.inputs import check_columns, evaluate, prepare, presented
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column
-
-if TYPE_CHECKING:
-    from jaxbasis.bases.term import Term
 
 Variables = Sequence[Float[Array, " n"]]
 """One dataset's x: the variables of each term in turn."""
@@ -36,6 +32,9 @@ class Basis(Stackable):
 
     `bind` and calling take users' data. The other methods are pure functions of one dataset.
     """
+
+    can_stack: ClassVar[bool] = False
+    """Whether it is a `StackableTerm`, which a long sum asks to stack its like terms."""
 
     def bind(self, x: Any) -> Self:
         """This basis with what was left to the data (knots, boundary, centres, levels) filled in, per dataset."""
@@ -58,17 +57,15 @@ class Basis(Stackable):
             return NotImplemented
         if all(term.is_bound or not term.categorical for term in self.terms + other.terms):
             check_columns("This product", (self.size + 1) * (other.size + 1) - 1)
-        if self.is_penalised or other.is_penalised:
-            from jaxbasis.bases.penalised_products import penalised_product
+        return (self if self.is_penalised else other).product_of(self, other)
 
-            return penalised_product(self, other)
-        return Product((self, other))
+    def product_of(self, a: "Basis", b: "Basis") -> "Basis":
+        """`a * b`, where this basis is or lies in one of them. One with a penalty makes another kind of product."""
+        return Product((a, b))
 
     def by(self, col: Column) -> "Basis":
         """This smooth times a numeric variable z and nothing more: z f(x), as mgcv's `by=` makes it."""
-        from jaxbasis.bases.penalised_products import ByVariable
-
-        return ByVariable(self, col)
+        raise ValueError(f"by is for a PSpline, or a product of them, not {self!r}. For others use * Linear(z).")
 
     @property
     def summands(self) -> tuple["Basis", ...]:
@@ -133,10 +130,10 @@ class Basis(Stackable):
 
     @property
     @abstractmethod
-    def terms(self) -> tuple["Term", ...]: ...
+    def terms(self) -> tuple[Any, ...]: ...
 
     @abstractmethod
-    def terms_with(self, x: Variables) -> Iterator[tuple["Term", Variables]]:
+    def terms_with(self, x: Variables) -> Iterator[tuple[Any, Variables]]:
         """Each of `terms`, with its variables. `x` may go on with those of rival candidates."""
 
     @abstractmethod
@@ -174,25 +171,25 @@ class Basis(Stackable):
         """Where this basis's columns lie among those of its padded form."""
 
     @abstractmethod
-    def located_terms(self) -> Iterator[tuple[int, "Term"]]:
+    def located_terms(self) -> Iterator[tuple[int, Any]]:
         """Each term, after the position of its own first column."""
 
 
 def digests_of(basis: Basis, x: Sequence[Array], used: Array | None = None) -> list[Any]:
     """In a kernel: what each term needs to know of x to be bound. Candidates of one group can share it."""
-    return [term.digested(own, used) for term, own in basis.terms_with(x)]
+    return [term.summaries(own, used) for term, own in basis.terms_with(x)]
 
 
 def bind_to_data(basis: Basis, data: Data) -> Basis:
     return bind_datasets(basis, digests_of(basis, data.x))
 
 
-def bind_datasets(basis: Any, digests: Sequence[Any]) -> Any:
+def bind_datasets(basis: Any, summaries: Sequence[Any]) -> Any:
     """In a kernel: the basis bound to each dataset. What owes nothing to a dataset's own x stays shared."""
-    each = iter(digests)
+    each = iter(summaries)
 
-    def changes(term: "Term", digest: Any) -> dict[str, Any]:
-        return {name: value for name, value in vars(term.fill(digest)).items() if value is not getattr(term, name)}
+    def changes(term: Any, summary: Any) -> dict[str, Any]:
+        return {name: value for name, value in vars(term.fill(summary)).items() if value is not getattr(term, name)}
 
     return basis.map_terms(lambda term: term.updated(changes, next(each)))
 
@@ -220,7 +217,7 @@ class Composite(Basis):
     def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array: ...
 
     @property
-    def terms(self) -> tuple["Term", ...]:
+    def terms(self) -> tuple[Any, ...]:
         return tuple(term for part in self.parts for term in part.terms)
 
     def share_out(self, x: Variables) -> Iterator[tuple[Any, Variables]]:
@@ -229,7 +226,7 @@ class Composite(Basis):
             yield part, x[start : start + part.arity]
             start += part.arity
 
-    def terms_with(self, x: Variables) -> Iterator[tuple["Term", Variables]]:
+    def terms_with(self, x: Variables) -> Iterator[tuple[Any, Variables]]:
         for part, own in self.share_out(x):
             yield from part.terms_with(own)
 
@@ -246,6 +243,9 @@ class Composite(Basis):
     @property
     def is_penalised(self) -> bool:
         return any(part.is_penalised for part in self.parts)
+
+    def product_of(self, a: Basis, b: Basis) -> Basis:
+        return next((part for part in self.parts if part.is_penalised), super()).product_of(a, b)
 
     def uncentred(self) -> Self:
         return self._replace(parts=tuple(part.uncentred() for part in self.parts))
@@ -269,7 +269,7 @@ class Composite(Basis):
         pairs = zip(padded._starts(), self.parts, padded.parts, strict=False)
         return np.concatenate([start + part.positions_in(wide) for start, part, wide in pairs])
 
-    def located_terms(self) -> Iterator[tuple[int, "Term"]]:
+    def located_terms(self) -> Iterator[tuple[int, Any]]:
         for start, part in zip(self._starts(), self.parts, strict=False):
             yield from ((start + position, term) for position, term in part.located_terms())
 
@@ -320,9 +320,8 @@ class Sum(SideBySide):
         return self._replace(parts=tuple(centred))
 
     def stacked(self) -> Any:
-        from jaxbasis.bases.stack import stack_like_terms
-
-        return stack_like_terms(super().stacked()) if len(self.parts) > FEW else super().stacked()
+        terms: list[Any] = [part for part in self.parts if part.can_stack]
+        return terms[0].stack_like_terms(super().stacked()) if len(terms) > FEW else super().stacked()
 
     def _in_blocks(self, blocks: list[Any]) -> Any:
         xp, starts = namespace(blocks), self._starts()

@@ -105,11 +105,11 @@ class Custom(Term):
         guarded = jax.tree.map(lambda leaf, held: jnp.where(smooth.any(), leaf, held), self, fixed)
         return jnp.where(smooth, guarded._at(stand_in), rough)
 
-    def digest_all(self, x: Variables) -> Any:
+    def summarise_all(self, x: Variables) -> Any:
         return as_matrix(x)
 
-    def fill(self, digest: Any) -> Self:
-        values = abs(lax.stop_gradient(self)._at(filled(lax.stop_gradient(digest))))
+    def fill(self, summary: Any) -> Self:
+        values = abs(lax.stop_gradient(self)._at(filled(lax.stop_gradient(summary))))
         largest = jnp.where(jnp.isfinite(values), values, 0).max(1)
         return self._replace(scale=jnp.where(largest > np.finfo(values.dtype).tiny ** 0.5, largest, 1))
 

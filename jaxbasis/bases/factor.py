@@ -11,12 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxbasis.bases import arguments
-from jaxbasis.bases.term import Term
+from jaxbasis.bases.stack import StackableTerm
 from jaxbasis.core.arrays import is_traced
+from jaxbasis.host.inputs import MOST_COLUMNS, check_columns
 from jaxbasis.host.values import Column, as_array, is_missing
 
 
-class Factor(Term):
+class Factor(StackableTerm):
     """An indicator for each level but the first.
 
     Args:
@@ -75,9 +76,9 @@ class Factor(Term):
             return self, [self._traced_codes(name, array)]
         labels, index = _distinct(np.asarray(array))
         present = [label for label in labels if label is not None]
-        if not self.levels and len(present) > arguments.MOST_COLUMNS:
+        if not self.levels and len(present) > MOST_COLUMNS:
             raise ValueError(
-                f"{name} has {len(present):,} levels, and a fit has memory for at most {arguments.MOST_COLUMNS:,}. "
+                f"{name} has {len(present):,} levels, and a fit has memory for at most {MOST_COLUMNS:,}. "
                 "If they are groups, fit each as a dataset of a batch."
             )
         levels = self.levels or _in_order(name, present, values[0]) or (None,)
@@ -104,7 +105,7 @@ class Factor(Term):
 def _flat_list(values: Any) -> list[Any]:
     if isinstance(values, str) or not hasattr(values, "__iter__"):
         raise TypeError(f"levels must be a sequence of levels, not {values!r}.")
-    arguments.check_columns("Factor", operator.length_hint(values) - 1)
+    check_columns("Factor", operator.length_hint(values) - 1)
     return list(np.asarray(values) if isinstance(values, jax.Array) else values)
 
 

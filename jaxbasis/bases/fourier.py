@@ -9,11 +9,13 @@ from jax import Array, lax
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.ranges import finite_range
-from jaxbasis.bases.term import Term, in_use
+from jaxbasis.bases.stack import StackableTerm
+from jaxbasis.bases.term import in_use
+from jaxbasis.host.inputs import MOST_COLUMNS
 from jaxbasis.host.values import Column
 
 
-class Fourier(Term):
+class Fourier(StackableTerm):
     """sin(2πkx / period) and cos(2πkx / period), in that order, for k = 1, …, `harmonics`.
 
     Args:
@@ -29,11 +31,10 @@ class Fourier(Term):
 
     array_axes: ClassVar[dict[str, int]] = {"period": 0, "used": 0, "reach": 0}
     takes_origin: ClassVar[bool] = True
-    label_fields: ClassVar[tuple[str, ...]] = ("cols",)
 
     def __init__(self, col: Column = None, *, harmonics: int, period: Any) -> None:
         self.cols = arguments.one_column("Fourier", col)
-        self.harmonics = arguments.count("harmonics", harmonics, 1, arguments.MOST_COLUMNS // 2)
+        self.harmonics = arguments.count("harmonics", harmonics, 1, MOST_COLUMNS // 2)
         self.period = arguments.positive("period", period)
         self.origin = self.used = self.reach = None
 
@@ -69,8 +70,8 @@ class Fourier(Term):
         (sin, cos), a, b = self._waves(*self.origin), coef[1::2], coef[2::2]
         return jnp.concatenate([coef[:1], jnp.stack([a * cos + b * sin, b * cos - a * sin], axis=1).ravel()])
 
-    def fill(self, digest: Any) -> Self:
-        low, high = finite_range(lax.stop_gradient(digest[0]))
+    def fill(self, summary: Any) -> Self:
+        low, high = finite_range(lax.stop_gradient(summary[0]))
         return self._replace(reach=jnp.maximum(-low, high))
 
     def live(self) -> Array:

@@ -10,13 +10,13 @@ from jax import Array, lax
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Variables
 from jaxbasis.bases.ranges import extent, finite_range
-from jaxbasis.bases.term import Term
+from jaxbasis.bases.stack import StackableTerm
 from jaxbasis.core.arrays import matmul, stack_last
 from jaxbasis.core.variables import FEW, as_matrix
 from jaxbasis.host.values import Column
 
 
-class Linear(Term):
+class Linear(StackableTerm):
     """One column per variable.
 
     Args:
@@ -28,7 +28,6 @@ class Linear(Term):
 
     array_axes: ClassVar[dict[str, int]] = {"shift": 1, "scale": 1}
     takes_origin: ClassVar[bool] = True
-    label_fields: ClassVar[tuple[str, ...]] = ("cols",)
 
     def __init__(self, cols: Column | Sequence[Column] = None) -> None:
         self.cols = arguments.several_columns("Linear", cols)
@@ -48,11 +47,11 @@ class Linear(Term):
     def columns(self, x: Variables) -> Array:
         return jax.vmap(jnp.add, (1, None), 1)(as_matrix(x), self.offset(None))
 
-    def digest_all(self, x: Variables) -> Any:
+    def summarise_all(self, x: Variables) -> Any:
         return finite_range(lax.stop_gradient(as_matrix(x)))
 
-    def fill(self, digest: Any) -> Self:
-        low, high = digest
+    def fill(self, summary: Any) -> Self:
+        low, high = summary
         # Subtracting the value nearest to 0 costs no other value a digit, however far off an outlier lies.
         return self._replace(shift=jnp.clip(0, low, high), scale=extent(low, high))
 

@@ -11,28 +11,36 @@ from jax import Array
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis, Composite, Product, Variables
-from jaxbasis.bases.centred import Centred
 from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.linear import Linear
-from jaxbasis.bases.pspline import PSpline
-from jaxbasis.bases.ridge import Ridge, Textbook
+from jaxbasis.bases.reparametrised import Centred, Textbook
 from jaxbasis.core.arrays import namespace
 from jaxbasis.host.values import Column
 
 
-def penalised_product(a: Basis, b: Basis) -> Basis:
-    if not (a.is_penalised and b.is_penalised):
-        return Varying(tuple(s if s.is_penalised or isinstance(s, Factor) else Textbook((s,)) for s in (a, b)))
-    for side in (a, b):
-        if not isinstance(side, PSpline | Ridge | Tensor):
-            raise ValueError(
-                f"In a product of two penalised bases each must be a PSpline, a Ridge or such a product, not {side!r}. "
-                "For a surface per level, write (a * b) * Factor(...)."
-            )
-    return Tensor(tuple(side.uncentred() if isinstance(side, Ridge) else side for side in (a, b)))
+class HasPenalty(Basis):
+    """A basis with a penalty of its own, which can be a margin of a `Tensor`."""
+
+    @property
+    def is_penalised(self) -> bool:
+        return True
+
+    def product_of(self, a: Basis, b: Basis) -> Basis:
+        if not (a.is_penalised and b.is_penalised):
+            return Varying(tuple(s if s.is_penalised or isinstance(s, Factor) else Textbook((s,)) for s in (a, b)))
+        for side in (a, b):
+            if not isinstance(side, HasPenalty):
+                raise ValueError(
+                    "In a product of two penalised bases each must be a PSpline, a Ridge or such a product, "
+                    f"not {side!r}. For a surface per level, write (a * b) * Factor(...)."
+                )
+        return Tensor(tuple(side if side.has_smooth else side.uncentred() for side in (a, b)))
+
+    def by(self, col: Column) -> Basis:
+        return ByVariable(self, col) if all(term.is_penalised for term in self.terms) else super().by(col)
 
 
-class _Spread(Product):
+class _PenalisedProduct(Product):
     """A product in which a side's penalties are repeated along the other side."""
 
     def _repeat(self, side: int, own: Any, across: np.ndarray) -> Any:
@@ -43,7 +51,7 @@ class _Spread(Product):
         return self._from_table(xp.swapaxes(tables, 0, 1) if side else tables)[1:].T
 
 
-class Tensor(_Spread):
+class Tensor(HasPenalty, _PenalisedProduct):
     """Two penalised bases, each smoothed along its own variable with its own λ, as by mgcv's `te(np=FALSE)`."""
 
     def _both(self, own: list[Any]) -> Any:
@@ -65,17 +73,17 @@ class Tensor(_Spread):
         return self._from_table(jax.vmap(b.textbook_row, 1, 1)(jax.vmap(a.textbook_row)(self._to_table(working))))
 
     def uncentred(self) -> Self:
-        if any(isinstance(term, PSpline) for term in self.terms):
+        if self.has_smooth:
             raise ValueError(f"{self!r} needs intercept=True: its penalties count the constant among its columns.")
         return self
 
 
 def _squared_length(basis: Basis) -> int:
     """Of the coefficients of B-splines that make up the constant, or any working column."""
-    return math.prod(term.n_basis for term in basis.terms if isinstance(term, PSpline))
+    return math.prod(term.size + 1 for term in basis.terms if term.is_penalised)
 
 
-class Varying(_Spread):
+class Varying(_PenalisedProduct):
     """A penalised basis times one that is not: a smooth with its own λ for each level, or for 1 and each column."""
 
     @property
@@ -122,8 +130,6 @@ class ByVariable(Composite):
     """z f(x): a variable times 1 and each column of a smooth. f holds its own constant, so it is not centred."""
 
     def __init__(self, smooth: Basis, col: Column) -> None:
-        if not (isinstance(smooth, PSpline | Tensor) and all(isinstance(term, PSpline) for term in smooth.terms)):
-            raise ValueError(f"by is for a PSpline, or a product of them, not {smooth!r}. For others use * Linear(z).")
         self.parts = smooth, Textbook((Linear(arguments.one_column("by", col)),))
 
     def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
@@ -157,5 +163,5 @@ class ByVariable(Composite):
         return np.arange(self.size)
 
     def __repr__(self) -> str:
-        smooth = repr(self.parts[0]) if isinstance(self.parts[0], PSpline) else f"({self.parts[0]!r})"
+        smooth = f"({self.parts[0]!r})" if isinstance(self.parts[0], Tensor) else repr(self.parts[0])
         return f"{smooth}.by({self.terms[-1].cols[0]!r})"

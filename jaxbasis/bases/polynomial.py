@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.ranges import extent, finite_range
-from jaxbasis.bases.term import Term, in_use
+from jaxbasis.bases.stack import StackableTerm
+from jaxbasis.bases.term import in_use
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import matmul, opaque
 from jaxbasis.host.values import Column
@@ -20,7 +21,7 @@ from jaxbasis.host.values import Column
 _MOST_DEGREE = 200
 
 
-class Polynomial(Term):
+class Polynomial(StackableTerm):
     """x, x², …, up to `degree`.
 
     Args:
@@ -36,7 +37,6 @@ class Polynomial(Term):
     array_axes: ClassVar[dict[str, int]] = {"used": 0, "middle": 0, "radius": 0}
     follows_rows: ClassVar[bool] = True
     takes_origin: ClassVar[bool] = True
-    label_fields: ClassVar[tuple[str, ...]] = ("cols",)
 
     def __init__(self, col: Column = None, *, degree: int) -> None:
         self.cols = arguments.one_column("Polynomial", col)
@@ -54,8 +54,8 @@ class Polynomial(Term):
     def row(self, *x: Array) -> Array:
         return powers(x[0] + self.offset(), self.degree)
 
-    def fill(self, digest: Any) -> Self:
-        low, high = finite_range(lax.stop_gradient(digest[0]))
+    def fill(self, summary: Any) -> Self:
+        low, high = finite_range(lax.stop_gradient(summary[0]))
         return self._replace(middle=low + (high - low) / 2, radius=extent(low, high) / 2)
 
     def working_row(self, *x: Array) -> Array:

@@ -12,9 +12,11 @@ from jaxtyping import Float, Int
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis, Variables
-from jaxbasis.bases.centred import Centred
+from jaxbasis.bases.penalised_products import HasPenalty
 from jaxbasis.bases.ranges import extent, finite_range, is_point, with_tails
+from jaxbasis.bases.reparametrised import Centred
 from jaxbasis.bases.spline import MOST_DEGREE
+from jaxbasis.bases.stack import StackableTerm
 from jaxbasis.bases.term import Term
 from jaxbasis.core.arrays import add_up, matmul, namespace, opaque
 from jaxbasis.core.tracing import traced_once
@@ -24,7 +26,7 @@ from jaxbasis.host.values import Column
 _MOST_SPLINES = 1000
 
 
-class PSpline(Term):
+class PSpline(HasPenalty, StackableTerm):
     """`n_basis` evenly spaced B-splines, less the first, under the penalty λ‖Dω‖² on differences of neighbours.
 
     It is mgcv's `bs="ps"`, straight outside the boundary, or with `periodic` its `bs="cp"`.
@@ -48,7 +50,6 @@ class PSpline(Term):
 
     array_axes: ClassVar[dict[str, int]] = {"boundary": 0}
     takes_origin: ClassVar[bool] = True
-    label_fields: ClassVar[tuple[str, ...]] = ("cols",)
 
     def __init__(
         self,
@@ -97,11 +98,11 @@ class PSpline(Term):
     def is_bound(self) -> bool:
         return self.boundary is not None
 
-    def digest(self, *x: Array) -> Any:
+    def summarise(self, *x: Array) -> Any:
         return None if self.is_bound else finite_range(x[0])
 
-    def fill(self, digest: Any) -> Self:
-        return self._replace(boundary=self.boundary or digest)
+    def fill(self, summary: Any) -> Self:
+        return self._replace(boundary=self.boundary or summary)
 
     def placed(self, read: Any) -> Self:
         return self
@@ -127,7 +128,7 @@ class PSpline(Term):
 
     def table(self, working: bool = True) -> Float[np.ndarray, "pieces order m"]:
         """On each piece, each column's coefficients of uᵃ(1 − u)ᵈ⁻ᵃ."""
-        mixture = self._modes.vectors if working else np.eye(self.n_basis)[:, 1:]
+        mixture = self._eigenbasis.vectors if working else np.eye(self.n_basis)[:, 1:]
         local = np.add.outer(np.arange(self.pieces), np.arange(self.degree + 1)) % self.n_basis
         return _uniform_pieces(self.degree).T @ mixture[local]
 
@@ -147,7 +148,7 @@ class PSpline(Term):
         return _working_columns(self.unlabelled(), x[0])
 
     def to_textbook(self, coef: Array) -> Array:
-        splines = matmul(opaque(self._modes.vectors.astype(coef.dtype)), coef[1:])
+        splines = matmul(opaque(self._eigenbasis.vectors.astype(coef.dtype)), coef[1:])
         return jnp.concatenate([coef[:1] + splines[:1], splines[1:] - splines[0]])
 
     def noise(self) -> Array:
@@ -155,19 +156,15 @@ class PSpline(Term):
         return jnp.ones(self.size)
 
     @property
-    def _modes(self) -> "_Modes":
-        return _modes(self.n_basis, self.penalty_order, self.periodic, self.centred)
-
-    @property
-    def is_penalised(self) -> bool:
-        return True
+    def _eigenbasis(self) -> "_Eigenbasis":
+        return _eigenbasis(self.n_basis, self.penalty_order, self.periodic, self.centred)
 
     @property
     def penalised(self) -> np.ndarray:
-        return self._modes.roughness[None] > 0
+        return self._eigenbasis.values[None] > 0
 
     def penalty(self) -> Any:
-        return self._modes.roughness[None]
+        return self._eigenbasis.values[None]
 
     def wholly_penalised(self) -> Self:
         return self._replace(penalty_order=1)
@@ -176,7 +173,7 @@ class PSpline(Term):
         return Centred._of(parts=(self,), means=means)
 
     def textbook_row(self, working: Array) -> Array:
-        splines = working[0] + matmul(opaque(self._modes.vectors.astype(working.dtype)), working[1:])
+        splines = working[0] + matmul(opaque(self._eigenbasis.vectors.astype(working.dtype)), working[1:])
         return (splines / self.n_basis).at[0].set(working[0])
 
     def uncentred(self) -> Self:
@@ -193,21 +190,21 @@ def _working_columns(spline: PSpline, x: Array) -> Array:
     return Term.working_columns(spline, [x])
 
 
-class _Modes(NamedTuple):
+class _Eigenbasis(NamedTuple):
     """The penalty's eigenvectors but the constant, smoothest first. Each is as long as the vector of ones."""
 
     vectors: Float[np.ndarray, "k k-1"]
-    roughness: Float[np.ndarray, " k-1"]
+    values: Float[np.ndarray, " k-1"]
 
 
 @functools.lru_cache(maxsize=64)
-def _modes(k: int, order: int, periodic: bool, centred: bool) -> _Modes:
+def _eigenbasis(k: int, order: int, periodic: bool, centred: bool) -> _Eigenbasis:
     """Saved fits hold coefficients of these vectors, so nothing about them, not even a sign, is left to LAPACK."""
     place = np.arange(k)
     if periodic and centred:
         frequency = 2 * np.pi * ((place[1:] + 1) // 2) / k
         waves = np.cos(np.outer(place, frequency) - np.pi / 2 * (place[1:] % 2 == 0))
-        return _Modes(waves / np.sqrt((waves**2).mean(0)), k * (2 * np.sin(frequency / 2)) ** (2 * order))
+        return _Eigenbasis(waves / np.sqrt((waves**2).mean(0)), k * (2 * np.sin(frequency / 2)) ** (2 * order))
     free = 0 if periodic else order - 1
     polynomials = np.polynomial.legendre.legvander(np.linspace(-1, 1, k), free)
     if not centred:
@@ -219,7 +216,7 @@ def _modes(k: int, order: int, periodic: bool, centred: bool) -> _Modes:
     rough = q[:, free + 1 :] @ right[::-1].T
     vectors = np.c_[(q[:, : free + 1] * np.sign(np.diag(r)))[:, 1:], rough * np.sign(rough[int(not centred)])]
     vectors[0] *= centred
-    return _Modes(np.sqrt(k) * vectors, k * np.r_[np.zeros(free), values[::-1] ** 2])
+    return _Eigenbasis(np.sqrt(k) * vectors, k * np.r_[np.zeros(free), values[::-1] ** 2])
 
 
 def _uniform_pieces(degree: int) -> Float[np.ndarray, "order order"]:

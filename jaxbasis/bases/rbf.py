@@ -10,13 +10,15 @@ from jax import Array
 
 from jaxbasis.bases import arguments, kmeans
 from jaxbasis.bases.basis import Variables
-from jaxbasis.bases.term import Term, in_use, resize
+from jaxbasis.bases.stack import StackableTerm
+from jaxbasis.bases.term import in_use, resize
 from jaxbasis.core.arrays import divide, namespace, root
 from jaxbasis.core.variables import as_matrix
+from jaxbasis.host.inputs import MOST_COLUMNS
 from jaxbasis.host.values import Column
 
 
-class RBF(Term):
+class RBF(StackableTerm):
     """exp(−‖x − c‖² / (2 width²)) for each centre c.
 
     Where the width is left to the data and there are several variables, each is first divided by its standard
@@ -37,7 +39,6 @@ class RBF(Term):
     width_axes: int = eqx.field(static=True)
 
     takes_origin: ClassVar[bool] = True
-    label_fields: ClassVar[tuple[str, ...]] = ("cols",)
 
     def __init__(self, cols: Column | Sequence[Column] = None, *, centers: Any, width: Any = None) -> None:
         self.cols = arguments.several_columns("RBF", cols)
@@ -45,7 +46,7 @@ class RBF(Term):
         d = len(self.cols)
         self.zoned = arguments.zones(d, centers)
         if arguments.is_whole(centers):
-            self.count, self.centers = arguments.count("centers", centers, 1, arguments.MOST_COLUMNS), None
+            self.count, self.centers = arguments.count("centers", centers, 1, MOST_COLUMNS), None
         else:
             array = arguments.floats("centers", centers)
             if d == 1 and array.ndim > 1 and array.shape[-1] == 1 and isinstance(cols, list | tuple):
@@ -103,13 +104,13 @@ class RBF(Term):
     def is_bound(self) -> bool:
         return self.centers is not None and self.width is not None
 
-    def digest_all(self, x: Variables) -> Any:
+    def summarise_all(self, x: Variables) -> Any:
         return None if self.is_bound else kmeans.standardise(as_matrix(x))
 
-    def fill(self, digest: Any) -> Self:
+    def fill(self, summary: Any) -> Self:
         if self.is_bound:
             return self
-        z, complete, mean, sd = digest
+        z, complete, mean, sd = summary
         if self.centers is None:
             found, width = kmeans.cluster(z, complete, self.count, self.used)
             centers = jnp.where(in_use(self.used, self.count)[:, None], mean[None] + found * sd[None], jnp.nan)

@@ -4,30 +4,18 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxbasis.bases.basis import Basis, SideBySide, Variables
+from jaxbasis.bases.basis import Basis, SideBySide
 from jaxbasis.bases.linear import Linear
-
-
-class Textbook(SideBySide):
-    """A basis fitted in its textbook columns, since a penalty is on their coefficients."""
-
-    def working_columns(self, x: Variables) -> Array:
-        return jnp.where(self.live()[:, None], self.columns(x), 0)
-
-    def to_textbook(self, coef: Array) -> Array:
-        return coef
-
-    def noise(self) -> Array:
-        return jnp.zeros(self.size)
+from jaxbasis.bases.penalised_products import HasPenalty
+from jaxbasis.bases.reparametrised import Textbook
 
 
 class ShrunkLinear(Linear):
     """Variables under a ridge. The penalty on a working column is its scale⁻², which must stay in range."""
 
-    def fill(self, digest: Any) -> Self:
-        filled = super().fill(digest)
+    def fill(self, summary: Any) -> Self:
+        filled = super().fill(summary)
         most = float(jnp.finfo(filled.scale.dtype).max) ** 0.25
         return filled._replace(scale=jnp.clip(filled.scale, 1 / most, most))
 
@@ -35,7 +23,7 @@ class ShrunkLinear(Linear):
         return repr(Linear._of(**vars(self)))
 
 
-class Ridge(SideBySide):
+class Ridge(HasPenalty, SideBySide):
     """The columns of `basis` under the penalty λ‖ω‖², on their coefficients in the user's units.
 
     The constant is not penalised, and the columns are not standardised.
@@ -50,10 +38,6 @@ class Ridge(SideBySide):
         if basis.is_penalised:
             raise ValueError(f"{basis!r} has a penalty already. Put Ridge around the other terms alone.")
         self.parts = tuple(map(under_ridge, basis.summands))
-
-    @property
-    def is_penalised(self) -> bool:
-        return True
 
     @property
     def penalised(self) -> np.ndarray:

@@ -11,9 +11,11 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.ranges import extent, finite_range, is_point
-from jaxbasis.bases.term import Term, in_use, resize
+from jaxbasis.bases.stack import StackableTerm
+from jaxbasis.bases.term import in_use, resize
 from jaxbasis.core.arrays import divide, if_any
 from jaxbasis.core.tracing import traced_once
+from jaxbasis.host.inputs import MOST_COLUMNS
 
 # A knot may come e to this power times nearer to the boundary than it started, which float32 can still tell apart.
 _FARTHEST = 10
@@ -31,7 +33,7 @@ class Pieces(NamedTuple):
     """`[i, a, piece]` is the i-th function's coefficient of the a-th Bernstein polynomial. None is negative."""
 
 
-class Spline(Term):
+class Spline(StackableTerm):
     """Piecewise polynomials. `splines` gives `size + 1` local functions that sum to 1.
 
     A knot that is NaN or not strictly inside the boundary is dead: it goes to the end, and its column is zero.
@@ -45,7 +47,6 @@ class Spline(Term):
 
     array_axes: ClassVar[dict[str, int]] = {"knots": 1, "boundary": 0, "used": 0}
     takes_origin: ClassVar[bool] = True
-    label_fields: ClassVar[tuple[str, ...]] = ("cols",)
     natural: ClassVar[bool] = False
     """Whether the first and last B-splines are merged into their neighbours, and the tails are straight."""
 
@@ -59,7 +60,7 @@ class Spline(Term):
         if (knots is None) == (df is None):
             raise ValueError(f"{name} takes either knots= (the interior knots) or df= (the number of columns).")
         if knots is None:
-            self.count = arguments.count("df", df, self._without_knots, arguments.MOST_COLUMNS) - self._without_knots
+            self.count = arguments.count("df", df, self._without_knots, MOST_COLUMNS) - self._without_knots
             return
         self.knots = arguments.floats("knots", knots)
         if self.knots.ndim == 0:
@@ -84,15 +85,15 @@ class Spline(Term):
     def is_bound(self) -> bool:
         return self.knots is not None and self.boundary is not None
 
-    def digest(self, *x: Array) -> Any:
+    def summarise(self, *x: Array) -> Any:
         if self.knots is not None:
             return None, finite_range(x[0]) if self.boundary is None else None
         values = jnp.where(jnp.isfinite(x[0]), x[0], jnp.inf)
         # x usually comes in order, and sorting costs more than the whole fit.
         return if_any(values[1:] < values[:-1], lambda: lax.sort(values), lambda: values), finite_range(x[0])
 
-    def fill(self, digest: Any) -> Self:
-        ordered, data_range = digest
+    def fill(self, summary: Any) -> Self:
+        ordered, data_range = summary
         bound = self._replace(boundary=self.boundary or data_range, used=None)
         if self.knots is None:
             return bound._replace(knots=self._quantiles(ordered, *(self.boundary or data_range)))

@@ -1,11 +1,11 @@
 """A sum of many like terms as kernels see it: each kind of term is traced once, and mapped over its members.
 
-The members' arrays are stacked on a last axis. Results get their plain `Sum` back, so only kernels meet these classes.
+The members' arrays are stacked on a last axis. Results get their plain `Sum` back, so only kernels meet a `Stack`.
 """
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -19,6 +19,32 @@ from jaxbasis.core.arrays import stack_last
 from jaxbasis.core.variables import FEW, as_matrix, in_order, masked, take
 
 
+class StackableTerm(Term):
+    """A term that can be stacked with others like it."""
+
+    can_stack: ClassVar[bool] = True
+    label_fields: ClassVar[tuple[str, ...]] = ("cols",)
+    """The fields that only say what things are called."""
+
+    def unlabelled(self) -> Self:
+        """What this term has in common with the like terms of other variables."""
+        return self._replace(cols=(None,) * len(self.cols))
+
+    @staticmethod
+    def stack_like_terms(basis: Sum) -> Sum:
+        parts: Any = basis.parts
+        alike: dict[Any, list[int]] = {}
+        for position, part in enumerate(parts):
+            if part.can_stack and part.arity <= FEW:
+                leaves, structure = jax.tree.flatten(part.unlabelled())
+                alike.setdefault((structure, *(leaf.shape for leaf in leaves)), []).append(position)
+        if not (many := [tuple(positions) for positions in alike.values() if len(positions) > FEW]):
+            return basis
+        lone = sorted(set(range(len(parts))).difference(*many))
+        stacks = [Stack([parts[position] for position in positions]) for positions in many]
+        return StackedSum._of(parts=(*stacks, *(parts[i] for i in lone)), members=(*many, *((i,) for i in lone)))
+
+
 class Stack(Term):
     """Terms that differ only in the values of their arrays, and in what their variables and levels are called."""
 
@@ -26,7 +52,7 @@ class Stack(Term):
     labelling: tuple[tuple[tuple[str, Any], ...], ...] = eqx.field(static=True)
     """Each member's `label_fields`."""
 
-    def __init__(self, members: Sequence[Term]) -> None:
+    def __init__(self, members: Sequence[StackableTerm]) -> None:
         self.cols, self.origin = tuple(col for member in members for col in member.cols), None
         self.term = jax.tree.map(stack_last, *(member.unlabelled() for member in members))
         self.labelling = tuple(tuple((name, getattr(each, name)) for name in each.label_fields) for each in members)
@@ -98,11 +124,11 @@ class Stack(Term):
     def uncentred(self) -> Self:
         return self._replace(term=self.term.uncentred())
 
-    def digested(self, x: Variables, used: Array | None) -> Any:
-        return super().digested(masked(x, used) if self.term.follows_rows and used is not None else x, None)
+    def summaries(self, x: Variables, used: Array | None) -> Any:
+        return super().summaries(masked(x, used) if self.term.follows_rows and used is not None else x, None)
 
-    def digest_all(self, x: Variables) -> Any:
-        return self._each(lambda term, own: term.digest_all(list(own)), self._by_member(x), out_axes=-1)
+    def summarise_all(self, x: Variables) -> Any:
+        return self._each(lambda term, own: term.summarise_all(list(own)), self._by_member(x), out_axes=-1)
 
     def updated(self, changes: Callable[[Any, Any], dict[str, Any]], given: Any) -> Self:
         return self._replace(term=self.term.updated(jax.vmap(changes, -1, -1, axis_size=self.count), given))
@@ -187,17 +213,3 @@ class StackedSum(Sum):
 
 
 _size, _arity = operator.attrgetter("size"), operator.attrgetter("arity")
-
-
-def stack_like_terms(basis: Sum) -> Sum:
-    alike: dict[Any, list[int]] = {}
-    for position, part in enumerate(basis.parts):
-        if isinstance(part, Term) and part.label_fields and part.arity <= FEW:
-            leaves, structure = jax.tree.flatten(part.unlabelled())
-            alike.setdefault((structure, *(leaf.shape for leaf in leaves)), []).append(position)
-    if not (many := [tuple(positions) for positions in alike.values() if len(positions) > FEW]):
-        return basis
-    lone = sorted(set(range(len(basis.parts))).difference(*many))
-    parts: Any = basis.parts
-    stacks = [Stack([parts[position] for position in positions]) for positions in many]
-    return StackedSum._of(parts=(*stacks, *(parts[i] for i in lone)), members=(*many, *((i,) for i in lone)))

@@ -37,8 +37,6 @@ class Term(Basis):
     """Whether `fill` only conditions the working columns, and should see just the rows that a fit uses."""
     takes_origin: ClassVar[bool] = False
     """Whether the term implements `moved`, and adds `offset` back where it needs the true x."""
-    label_fields: ClassVar[tuple[str, ...]] = ()
-    """The fields that only say what things are called. If there are any, many like terms of a sum are stacked."""
 
     def __check_init__(self) -> None:
         # To Equinox, a default that a constructor did not set makes another pytree than one that it did.
@@ -74,22 +72,22 @@ class Term(Basis):
         """Whether `row` has all that it needs."""
         return True
 
-    def digest(self, *x: Float[Array, " n"]) -> Any:
+    def summarise(self, *x: Float[Array, " n"]) -> Any:
         """What `fill` needs to know of x, which has NaN where it is missing."""
         return x
 
-    def digest_all(self, x: Variables) -> Any:
+    def summarise_all(self, x: Variables) -> Any:
         """For a term that reads many variables, and would rather not take them apart."""
-        return self.digest(*x)
+        return self.summarise(*x)
 
-    def fill(self, digest: Any) -> Self:
+    def fill(self, summary: Any) -> Self:
         """This term with what was left to the data filled in."""
         return self
 
-    def digested(self, x: Variables, used: Array | None) -> Any:
-        """For a kernel's whole batch: each dataset's `digest_all`."""
+    def summaries(self, x: Variables, used: Array | None) -> Any:
+        """For a kernel's whole batch: each dataset's `summarise_all`."""
         x = masked(x, used) if self.follows_rows and used is not None else x
-        return per_dataset(type(self).digest_all, self, x)
+        return per_dataset(type(self).summarise_all, self, x)
 
     def updated(self, changes: Callable[[Any, Any], dict[str, Any]], given: Any) -> Self:
         """For a kernel's whole batch: with the fields `changes(term, given)` of each dataset. Others stay shared."""
@@ -125,10 +123,6 @@ class Term(Basis):
     def labels(self) -> list[str]:
         """The variables' names, as the columns' names spell them."""
         return ["x" if col is None else col if isinstance(col, str) else f"x{col}" for col in self.cols]
-
-    def unlabelled(self) -> Self:
-        """What this term has in common with the like terms of other variables."""
-        return self._replace(cols=(None,) * len(self.cols))
 
     def core_axes(self) -> dict[str, Any]:
         return self.array_axes

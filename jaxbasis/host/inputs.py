@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxbasis.bases.arguments import check_columns
 from jaxbasis.core.pytree import Data
 from jaxbasis.host import precision, shapes
 from jaxbasis.host.call import Call
@@ -15,8 +14,14 @@ from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.labels import check_labels
 from jaxbasis.host.values import as_numbers, as_response, is_sparse, is_zoned, pick
 
-if TYPE_CHECKING:
-    from jaxbasis.bases.term import Term
+# A fit holds several p × p matrices, which at this size take 200 MB each.
+MOST_COLUMNS = 5000
+
+
+def check_columns(what: Any, size: int) -> None:
+    if size > MOST_COLUMNS:
+        shown = f"{size:,}" if size < 10**15 else "over 1e15"
+        raise ValueError(f"{str(what)[:200]} has {shown} columns, and a fit has memory for at most {MOST_COLUMNS:,}.")
 
 
 def prepare(
@@ -137,7 +142,7 @@ def presented(basis: Any, batch_axes: int) -> Any:
     return shapes.without_shared_axes(basis.map_terms(lambda term: term.without_origin()), batch_axes)
 
 
-def _read(bases: Sequence[Any], x: Any, given: dict[str, Any]) -> tuple[list[Any], list["Term"], list[list[Any]]]:
+def _read(bases: Sequence[Any], x: Any, given: dict[str, Any]) -> tuple[list[Any], list[Any], list[list[Any]]]:
     """The bases with their sizes settled, their terms in order, and each term's variables as numbers.
 
     What is `given` beside x must have the same labels.
@@ -145,7 +150,7 @@ def _read(bases: Sequence[Any], x: Any, given: dict[str, Any]) -> tuple[list[Any
     terms, variables = [], []
     columns, numbers, zones = {}, {}, {}
 
-    def read(term: "Term") -> "Term":
+    def read(term: Any) -> Any:
         for col in term.cols:
             if col not in columns:
                 columns[col] = pick(x, col)
@@ -167,12 +172,12 @@ def _read(bases: Sequence[Any], x: Any, given: dict[str, Any]) -> tuple[list[Any
     return bases, terms, variables
 
 
-def _named(terms: Sequence["Term"], variables: Sequence[Sequence[Any]]) -> list[tuple[str, Any]]:
+def _named(terms: Sequence[Any], variables: Sequence[Sequence[Any]]) -> list[tuple[str, Any]]:
     pairs = zip(terms, variables, strict=True)
     return list({term.describe(col): own[i] for term, own in pairs for i, col in enumerate(term.cols)}.items())
 
 
-def _measured(terms: Sequence["Term"], variables: Sequence[Sequence[Any]]) -> list[Any]:
+def _measured(terms: Sequence[Any], variables: Sequence[Sequence[Any]]) -> list[Any]:
     return [array for term, own in zip(terms, variables, strict=True) if not term.categorical for array in own]
 
 

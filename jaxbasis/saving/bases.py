@@ -13,7 +13,8 @@ from jaxbasis.bases.penalised_products import ByVariable, Tensor, Varying
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
-from jaxbasis.bases.ridge import Ridge, ShrunkLinear, Textbook
+from jaxbasis.bases.reparametrised import Textbook
+from jaxbasis.bases.ridge import Ridge, ShrunkLinear
 from jaxbasis.bases.truncated_power import TruncatedPower
 from jaxbasis.saving.values import Reader, Writer, unknown
 

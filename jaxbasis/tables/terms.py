@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbasis.bases.arguments import check_columns
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.bspline import BSpline
 from jaxbasis.bases.factor import Factor
@@ -22,6 +21,7 @@ from jaxbasis.bases.natural_spline import NaturalSpline
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
+from jaxbasis.host.inputs import check_columns
 from jaxbasis.tables.syntax import called, literal, spell
 from jaxbasis.tables.variables import FUNCTIONS, Variable, factor_column
 
