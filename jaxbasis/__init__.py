@@ -22,7 +22,9 @@ from jaxbasis.bases.natural_spline import NaturalSpline
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
+from jaxbasis.bases.registry import register_term
 from jaxbasis.bases.ridge import Ridge
+from jaxbasis.bases.term import Term
 from jaxbasis.bases.truncated_power import TruncatedPower
 from jaxbasis.fitting.status import Status
 from jaxbasis.results.collinearity import Collinearity
@@ -65,6 +67,7 @@ __all__ = [
     "Ridge",
     "Selection",
     "Status",
+    "Term",
     "TruncatedPower",
     "collinearity",
     "compare",
@@ -74,6 +77,7 @@ __all__ = [
     "fit_stream",
     "load",
     "optimize_basis",
+    "register_term",
     "search_knots",
     "select",
 ]

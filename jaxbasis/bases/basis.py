@@ -187,11 +187,7 @@ def bind_to_data(basis: Basis, data: Data) -> Basis:
 def bind_datasets(basis: Any, summaries: Sequence[Any]) -> Any:
     """In a kernel: the basis bound to each dataset. What owes nothing to a dataset's own x stays shared."""
     each = iter(summaries)
-
-    def changes(term: Any, summary: Any) -> dict[str, Any]:
-        return {name: value for name, value in vars(term.fill(summary)).items() if value is not getattr(term, name)}
-
-    return basis.map_terms(lambda term: term.updated(changes, next(each)))
+    return basis.map_terms(lambda term: term.bound_to(next(each)))
 
 
 def _plain_matrix(parameters: tuple[Basis, None], data: Data) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -39,6 +39,8 @@ class Custom(Term):
     reads_vector: bool = eqx.field(static=True)
     param_axes: tuple[int, ...] = eqx.field(static=True)
 
+    conditions_only: ClassVar[bool] = True
+
     def __init__(
         self,
         col: Column | Sequence[Column] = None,
@@ -52,7 +54,7 @@ class Custom(Term):
         self.cols = arguments.several_columns("Custom", col)
         self.reads_vector = not isinstance(col, str) and hasattr(col, "__len__")
         self.fn = fn
-        self.origin = self.scale = None
+        self.scale = None
         self.params = jax.tree.map(_as_parameter, params, is_leaf=_is_list_of_numbers)
         batch_axes = arguments.count("batch_axes", batch_axes, 0)
         self.param_axes = tuple(leaf.ndim - batch_axes for leaf in jax.tree.leaves(self.params))
@@ -130,6 +132,9 @@ class Custom(Term):
         # A parameter's own size is the only scale there is.
         each = iter(step)
         return jax.tree.map(lambda p: p + jnp.where(p == 0, 1, abs(p)) * next(each) if _is_float(p) else p, self.params)
+
+    def settings(self) -> dict[str, Any]:
+        return {}
 
 
 def _is_float(array: Any) -> bool:

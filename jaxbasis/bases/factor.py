@@ -35,7 +35,6 @@ class Factor(StackableTerm):
 
     def __init__(self, col: Column = None, *, levels: Sequence[Any] | None = None) -> None:
         self.cols = arguments.one_column("Factor", col)
-        self.origin = None
         self.levels = None if levels is None else tuple(map(_plain, _flat_list(levels)))
         self.spellings = tuple(map(str, self.levels or ()))
         if self.levels is not None and (not self.levels or len(set(self.levels)) < len(self.levels)):
@@ -100,6 +99,9 @@ class Factor(StackableTerm):
         matches = array[..., None] == jnp.asarray(self.levels).reshape(*[1] * array.ndim, -1)
         codes = jnp.where(matches.any(-1), matches.argmax(-1).astype(np.float32), jnp.inf)
         return jnp.where(jnp.isnan(array), jnp.nan, codes)
+
+    def settings(self) -> dict[str, Any]:
+        return {}
 
 
 def _flat_list(values: Any) -> list[Any]:

@@ -30,13 +30,14 @@ class Fourier(StackableTerm):
     reach: Any
 
     array_axes: ClassVar[dict[str, int]] = {"period": 0, "used": 0, "reach": 0}
+    conditions_only: ClassVar[bool] = True
     takes_origin: ClassVar[bool] = True
 
     def __init__(self, col: Column = None, *, harmonics: int, period: Any) -> None:
         self.cols = arguments.one_column("Fourier", col)
         self.harmonics = arguments.count("harmonics", harmonics, 1, MOST_COLUMNS // 2)
         self.period = arguments.positive("period", period)
-        self.origin = self.used = self.reach = None
+        self.used = self.reach = None
 
     @property
     def size(self) -> int:
@@ -95,6 +96,3 @@ class Fourier(StackableTerm):
 
     def trimmed(self, capacity: int) -> Self:
         return self._replace(harmonics=capacity, used=None)
-
-    def settings(self) -> dict[str, Any]:
-        return {"harmonics": self.harmonics}

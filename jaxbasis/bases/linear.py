@@ -27,11 +27,12 @@ class Linear(StackableTerm):
     scale: Any
 
     array_axes: ClassVar[dict[str, int]] = {"shift": 1, "scale": 1}
+    conditions_only: ClassVar[bool] = True
     takes_origin: ClassVar[bool] = True
 
     def __init__(self, cols: Column | Sequence[Column] = None) -> None:
         self.cols = arguments.several_columns("Linear", cols)
-        self.origin = self.shift = self.scale = None
+        self.shift = self.scale = None
 
     @property
     def size(self) -> int:

@@ -35,13 +35,14 @@ class Polynomial(StackableTerm):
     radius: Any
 
     array_axes: ClassVar[dict[str, int]] = {"used": 0, "middle": 0, "radius": 0}
+    conditions_only: ClassVar[bool] = True
     follows_rows: ClassVar[bool] = True
     takes_origin: ClassVar[bool] = True
 
     def __init__(self, col: Column = None, *, degree: int) -> None:
         self.cols = arguments.one_column("Polynomial", col)
         self.degree = arguments.count("degree", degree, 0, _MOST_DEGREE)
-        self.origin = self.used = self.middle = self.radius = None
+        self.used = self.middle = self.radius = None
 
     @property
     def size(self) -> int:
@@ -88,9 +89,6 @@ class Polynomial(StackableTerm):
 
     def trimmed(self, capacity: int) -> Self:
         return self._replace(degree=capacity, used=None)
-
-    def settings(self) -> dict[str, Any]:
-        return {"degree": self.degree}
 
 
 def powers(x: Float[Array, ""], degree: int) -> Float[Array, " degree"]:

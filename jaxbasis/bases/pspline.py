@@ -71,7 +71,7 @@ class PSpline(HasPenalty, StackableTerm):
                 "A periodic spline needs boundary=(low, high), one whole period, such as (0.5, 12.5) for the months "
                 "1 to 12. The range of x would give its first and last values the same fit."
             )
-        self.origin, self.centred = None, True
+        self.centred = True
         self.zoned = arguments.zones(1, *(() if boundary is None else boundary))
 
     @property

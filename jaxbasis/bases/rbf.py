@@ -42,7 +42,7 @@ class RBF(StackableTerm):
 
     def __init__(self, cols: Column | Sequence[Column] = None, *, centers: Any, width: Any = None) -> None:
         self.cols = arguments.several_columns("RBF", cols)
-        self.origin = self.scale = self.used = None
+        self.scale = self.used = None
         d = len(self.cols)
         self.zoned = arguments.zones(d, centers)
         if arguments.is_whole(centers):

@@ -55,7 +55,7 @@ class Spline(StackableTerm):
         self.cols = arguments.one_column(name, col)
         self.degree = arguments.count("degree", degree, 1, MOST_DEGREE)
         self.boundary = None if boundary is None else arguments.interval("boundary", boundary)
-        self.origin = self.used = self.knots = None
+        self.used = self.knots = None
         self.zoned = arguments.zones(1, knots, *(() if boundary is None else boundary))
         if (knots is None) == (df is None):
             raise ValueError(f"{name} takes either knots= (the interior knots) or df= (the number of columns).")

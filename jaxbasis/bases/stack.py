@@ -41,7 +41,7 @@ class StackableTerm(Term):
         if not (many := [tuple(positions) for positions in alike.values() if len(positions) > FEW]):
             return basis
         lone = sorted(set(range(len(parts))).difference(*many))
-        stacks = [Stack([parts[position] for position in positions]) for positions in many]
+        stacks = [Stack.of([parts[position] for position in positions]) for positions in many]
         return StackedSum._of(parts=(*stacks, *(parts[i] for i in lone)), members=(*many, *((i,) for i in lone)))
 
 
@@ -52,10 +52,12 @@ class Stack(Term):
     labelling: tuple[tuple[tuple[str, Any], ...], ...] = eqx.field(static=True)
     """Each member's `label_fields`."""
 
-    def __init__(self, members: Sequence[StackableTerm]) -> None:
-        self.cols, self.origin = tuple(col for member in members for col in member.cols), None
-        self.term = jax.tree.map(stack_last, *(member.unlabelled() for member in members))
-        self.labelling = tuple(tuple((name, getattr(each, name)) for name in each.label_fields) for each in members)
+    @classmethod
+    def of(cls, members: Sequence[StackableTerm]) -> Self:
+        cols = tuple(col for member in members for col in member.cols)
+        term = jax.tree.map(stack_last, *(member.unlabelled() for member in members))
+        labelling = tuple(tuple((name, getattr(each, name)) for name in each.label_fields) for each in members)
+        return cls._of(cols=cols, origin=None, zoned=(), was_filled=False, term=term, labelling=labelling)
 
     @property
     def count(self) -> int:

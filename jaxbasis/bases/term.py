@@ -1,5 +1,7 @@
 """One term of a basis: a function of one observation. A new family of basis functions subclasses `Term`."""
 
+import dataclasses
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -11,42 +13,90 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis, Variables
+from jaxbasis.bases.fields import filled_fields, settle_fields
 from jaxbasis.core.arrays import eps, is_traced, namespace
 from jaxbasis.core.pytree import per_dataset
 from jaxbasis.core.variables import masked
+from jaxbasis.host.inputs import check_columns
 from jaxbasis.host.labels import check_zones
 from jaxbasis.host.values import Column
 
+# Only the subclasses that want these methods call them, so others may have fields of the same names.
+_MAY_BE_HIDDEN = "offset", "magnitude"
+
 
 class Term(Basis):
-    """A subclass must give `size`, `names` and `row`. Every other method has a default."""
+    """The base class of a family of basis functions. A subclass must give `size`, `names` and `row`.
+
+    Each field of a subclass is static, or is listed in `array_axes`. `register_term` makes the class known to formulas
+    and files.
+
+    Args:
+        cols: the variable to read, or a sequence of them.
+    """
 
     cols: tuple[Column, ...] = eqx.field(static=True)
-    origin: tuple[Any, ...] | None
+    origin: tuple[Any, ...] | None = eqx.field(default=None, kw_only=True)
     """Where x is far from 0: per variable, what was subtracted from it and from the term's own locations."""
 
     zoned: tuple[bool | None, ...] = eqx.field(static=True, default=(), kw_only=True)
     """If the term has met dates, in x or as its own locations: per variable, whether they had a time zone."""
 
+    was_filled: bool = eqx.field(static=True, default=False, kw_only=True)
+    """For a term that cannot tell by its other fields whether it is bound."""
+
     array_axes: ClassVar[dict[str, int]] = {}
     """For each field that holds arrays, how many last axes belong to one dataset."""
     categorical: ClassVar[bool] = False
     """Whether the term reads labels, not numbers."""
+    conditions_only: ClassVar[bool] = False
+    """Whether `fill` only conditions the working columns. It then runs at every fit, and the term is always bound."""
     follows_rows: ClassVar[bool] = False
-    """Whether `fill` only conditions the working columns, and should see just the rows that a fit uses."""
+    """Whether such a `fill` should see just the rows that a fit uses."""
     takes_origin: ClassVar[bool] = False
     """Whether the term implements `moved`, and adds `offset` back where it needs the true x."""
 
+    def __init__(self, cols: Column | Sequence[Column] = None) -> None:
+        self.cols = arguments.several_columns(type(self).__name__, cols)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        taken = {*vars(Term), *vars(Basis)} - {*Term.__dataclass_fields__, *_MAY_BE_HIDDEN}
+        for name, kind in inspect.get_annotations(cls).items():
+            if name in taken and "ClassVar" not in str(kind):
+                raise TypeError(
+                    f"{cls.__name__} cannot have a field called {name}, which Term uses. "
+                    "Rename it, or to override Term's, leave out the annotation."
+                )
+
     def __check_init__(self) -> None:
-        # To Equinox, a default that a constructor did not set makes another pytree than one that it did.
-        vars(self).setdefault("zoned", ())
+        settle_fields(self)
+        owner = type(self).__name__
+        if not (isinstance(self.cols, tuple) and self.cols and all(isinstance(col, Column) for col in self.cols)):
+            raise TypeError(f"{owner}.cols is {self.cols!r}. Call super().__init__(col) with the variables to read.")
+        # A categorical term has no size yet, and `select` may make thousands of the built-in ones.
+        if self.categorical or type(self).__module__.startswith("jaxbasis."):
+            return
+        check_columns(owner, self.size)
+        if isinstance(names := self.names, str) or len(names) != self.size:
+            raise ValueError(f"{owner}.names must be a tuple of {self.size}, a name for each column, not {names!r}.")
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with some fields changed. The constructor does not run."""
+        if unknown := fields.keys() - vars(self).keys():
+            raise TypeError(
+                f"{type(self).__name__} has no field {min(unknown)}. Declare it, and list it in array_axes."
+            )
+        return self._replace(**fields)
 
     @abstractmethod
     def row(self, *x: Float[Array, ""]) -> Float[Array, " m"]:
         """The textbook columns at one observation."""
 
     def working_row(self, *x: Float[Array, ""]) -> Float[Array, " m"]:
+        """Better conditioned columns for the fit, which beside a constant have the same span. See `to_textbook`."""
         return self.row(*x)
 
     def to_textbook(self, coef: Array) -> Array:
@@ -70,7 +120,7 @@ class Term(Basis):
     @property
     def is_bound(self) -> bool:
         """Whether `row` has all that it needs."""
-        return True
+        return self.was_filled or self.conditions_only or self.follows_rows or type(self).fill is Term.fill
 
     def summarise(self, *x: Float[Array, " n"]) -> Any:
         """What `fill` needs to know of x, which has NaN where it is missing."""
@@ -81,13 +131,20 @@ class Term(Basis):
         return self.summarise(*x)
 
     def fill(self, summary: Any) -> Self:
-        """This term with what was left to the data filled in."""
+        """This term with what was left to the data filled in. By default `summary` holds each variable, `(n,)`."""
         return self
 
     def summaries(self, x: Variables, used: Array | None) -> Any:
         """For a kernel's whole batch: each dataset's `summarise_all`."""
         x = masked(x, used) if self.follows_rows and used is not None else x
         return per_dataset(type(self).summarise_all, self, x)
+
+    def bound_to(self, summaries: Any) -> Self:
+        """For a kernel's whole batch: filled in for each dataset."""
+        if self.was_filled:
+            return self
+        term = self.updated(filled_fields, summaries)
+        return term if term.is_bound else term._replace(was_filled=True)
 
     def updated(self, changes: Callable[[Any, Any], dict[str, Any]], given: Any) -> Self:
         """For a kernel's whole batch: with the fields `changes(term, given)` of each dataset. Others stay shared."""
@@ -199,6 +256,9 @@ class Term(Basis):
 
     def padded(self, capacity: int) -> Self:
         """The same functions in a term of that capacity. Its field `used`, if any, counts those that are real."""
+        if type(self).live is Term.live:
+            # It could not tell padding from real columns, so every candidate would be fitted as the largest.
+            return self
         term = self.trimmed(capacity)
         return term._replace(used=np.array(self.capacity, np.int32)) if hasattr(self, "used") else term
 
@@ -221,14 +281,24 @@ class Term(Basis):
         yield 0, self
 
     def columns(self, x: Variables) -> Array:
-        return jax.vmap(self.row, out_axes=1)(*x)
+        return self._at_each_point(self.row, x)
 
     def working_columns(self, x: Variables) -> Array:
-        return jax.vmap(self.working_row, out_axes=1)(*x)
+        return self._at_each_point(self.row if type(self).working_row is Term.working_row else self.working_row, x)
+
+    def _at_each_point(self, row: Callable[..., Any], x: Variables) -> Array:
+        def checked(*point: Array) -> Array:
+            if (values := jnp.asarray(row(*point), point[0].dtype)).shape != (self.size,):
+                name = f"{type(self).__name__}.{row.__name__}"
+                raise ValueError(f"{name} gives the shape {values.shape}, but its size asks for ({self.size},).")
+            return values
+
+        return jax.vmap(checked, out_axes=1)(*x)
 
     def settings(self) -> dict[str, Any]:
-        """The keyword arguments that `repr` shows."""
-        return {}
+        """The keyword arguments that `repr` shows. By default, those of the constructor that are static fields."""
+        static = {field.name for field in dataclasses.fields(self) if field.metadata.get("static")} - {"cols"}
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters if name in static}
 
     def __repr__(self) -> str:
         read = [] if self.cols == (None,) else [repr(self.cols[0] if len(self.cols) == 1 else list(self.cols))]

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxbasis.bases.pspline import PSpline
+from jaxbasis.bases.rbf import RBF
+from jaxbasis.bases.spline import Spline
 from jaxbasis.results.fit import Fit
 
 
@@ -11,9 +14,9 @@ def describe_knots(fit: Fit, dates: Sequence[str]) -> np.ndarray:
     """For each dataset of a flat batch: each spline's knots between its boundaries, and each RBF's centres."""
     terms = []
     for term in fit.basis.terms:
-        if (boundary := getattr(term, "boundary", None)) is not None:
-            parts = [boundary[0][..., None], getattr(term, "knots"), boundary[1][..., None]]  # noqa: B009
-        elif (centers := getattr(term, "centers", None)) is not None:
+        if isinstance(term, Spline | PSpline) and (boundary := term.boundary) is not None:
+            parts = [boundary[0][..., None], term.knots, boundary[1][..., None]]
+        elif isinstance(term, RBF) and (centers := term.centers) is not None:
             parts = [centers if len(term.cols) == 1 else centers.reshape(*centers.shape[:-2], -1)]
         else:
             continue

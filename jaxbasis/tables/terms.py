@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbasis.bases import registry
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.bspline import BSpline
 from jaxbasis.bases.factor import Factor
@@ -21,6 +22,7 @@ from jaxbasis.bases.natural_spline import NaturalSpline
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
+from jaxbasis.bases.term import Term
 from jaxbasis.host.inputs import check_columns
 from jaxbasis.tables.syntax import called, literal, spell
 from jaxbasis.tables.variables import FUNCTIONS, Variable, factor_column
@@ -63,6 +65,7 @@ class _Function(NamedTuple):
     """In the order in which they may come without their names."""
     several: bool = False
     """Whether it reads several variables."""
+    registered: type[Term] | None = None
 
 
 TERMS = {
@@ -76,6 +79,28 @@ TERMS = {
 }
 
 
+def _registered(made: type[Term], variables: int) -> _Function:
+    """A user's constructor takes the variables first: one each, or all as a list if that parameter is `cols`."""
+    parameters = list(inspect.signature(made).parameters.values())
+    by_position = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    listed = by_position[:1] == ["cols"]
+    taken = by_position[: 1 if listed else variables]
+    named = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+
+    @functools.wraps(made, updated=())
+    def build(names: list[str], /, **settings: Any) -> Basis:
+        term = made(names, **settings) if listed else made(*names, **settings)
+        if set(term.cols) != set(names):
+            raise ValueError(f"It reads {list(term.cols)}, but was given the variables {names}.")
+        return term
+
+    return _Function(build, tuple(name for name in named if name not in taken), True, made)
+
+
+def _is_term(name: str | None) -> bool:
+    return name in TERMS or name in registry.CLASSES
+
+
 class Choices(NamedTuple):
     """One term of a formula."""
 
@@ -87,7 +112,7 @@ class Choices(NamedTuple):
 def read_term(node: ast.expr, source: Any) -> Choices:
     """`source` has a `Table`'s `is_text` and `levels`."""
     text = spell(node)
-    if isinstance(node, ast.Call) and (name := called(node)) in TERMS:
+    if isinstance(node, ast.Call) and (name := called(node)) and _is_term(name):
         try:
             return _call(name, node)
         except (TypeError, ValueError) as error:
@@ -105,7 +130,7 @@ def read_term(node: ast.expr, source: Any) -> Choices:
 
 def variable_nodes(node: ast.expr) -> list[ast.expr]:
     """The arguments of a term that are variables, not settings."""
-    if not isinstance(node, ast.Call) or called(node) not in TERMS:
+    if not isinstance(node, ast.Call) or not _is_term(called(node)):
         return [node]
     return _leading(node) + [each.value for each in node.keywords if each.arg == "by"]
 
@@ -120,21 +145,26 @@ def _is_arithmetic(node: ast.expr) -> bool:
 
 def _call(name: str, node: ast.Call) -> Choices:
     """A `by` that is still in the call is a number."""
-    function, read = TERMS[name], _leading(node)
+    read = _leading(node)
+    function = TERMS.get(name) or _registered(registry.CLASSES[name], len(read))
     by = [Variable.of(each.value) for each in node.keywords if each.arg == "by" and name in SMOOTHS][:1]
+    if not read and function.several:
+        raise ValueError("Its first argument is a variable.")
     if not read or (len(read) > 1 and not function.several):
         raise ValueError("Its first argument, and no other, is a variable. For a surface use te(a, b) or rbf(a, b).")
     given = list(zip([*function.settings, None], node.args[len(read) :], strict=False))
+    aliases = {} if function.registered else _ALIASES
     given += [
-        (_ALIASES.get(each.arg or "", each.arg), each.value) for each in node.keywords if not (by and each.arg == "by")
+        (aliases.get(each.arg or "", each.arg), each.value) for each in node.keywords if not (by and each.arg == "by")
     ]
     settings = {str(key): literal(value) for key, value in given}
     if len(settings) < len(given) or settings.keys() - set(function.settings):
-        raise ValueError(f"Its settings are {', '.join(function.settings)}, each given once.")
+        known = ", ".join(function.settings)
+        raise ValueError(f"Its settings are {known}, each given once." if known else "It has no settings.")
     for key, parameter in inspect.signature(function.build).parameters.items():
         if key in function.settings and key not in settings and parameter.default is parameter.empty:
             raise ValueError(f"It needs {key}= too.")
-    swept = {key: value for key, value in settings.items() if _is_swept(name, key, value)}
+    swept = {key: value for key, value in settings.items() if _is_swept(name, function, key, value)}
     if not 0 < math.prod(map(len, swept.values())) <= MOST_CANDIDATES:
         raise ValueError(f"Ranges must make from 1 to {MOST_CANDIDATES:,} candidates.")
     variables, bases = [Variable.of(each) for each in read], {}
@@ -142,16 +172,28 @@ def _call(name: str, node: ast.Call) -> Choices:
     for values in itertools.product(*swept.values()):
         chosen = settings | dict(zip(swept, values, strict=True))
         spelled = [*map(spell, read), *(f"{key}={value!r}" for key, value in chosen.items())]
-        chosen |= {key: _places(chosen[key]) for key in _PLACES if key in chosen}
+        places = function.registered.array_axes if function.registered else _PLACES
+        chosen |= {key: _places(chosen[key]) for key in places if key in chosen}
+        if function.registered:
+            chosen = {key: _as_tuples(value) for key, value in chosen.items()}
         basis, spelled = function.build(names, **chosen), spelled + [f"by={each.code}" for each in by]
         bases[f"{name}({', '.join(spelled)})"] = basis.by(by[0].name) if by else basis
     return Choices(variables + by, bases)
 
 
-def _is_swept(name: str, key: str, value: Any) -> bool:
+def _is_swept(name: str, function: _Function, key: str, value: Any) -> bool:
+    if function.registered and function.registered.array_axes.get(key):
+        return False
     if isinstance(value, range):
-        return key in (*_COUNTS, "centers")
+        return bool(function.registered) or key in (*_COUNTS, "centers")
     return isinstance(value, list) and key in _COUNTS and name != "te"
+
+
+def _as_tuples(value: Any) -> Any:
+    """A tuple will do for an array field, and for a static one, which must not change."""
+    if isinstance(value, range):
+        check_columns("A term with so long a range", len(value[: 2**62]))
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | range) else value
 
 
 def _places(value: Any) -> Any:

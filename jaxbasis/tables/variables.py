@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbasis.bases import registry
 from jaxbasis.host.values import as_numbers
 from jaxbasis.tables.syntax import called, parse, spell
 from jaxbasis.tables.table import listing
@@ -106,5 +107,6 @@ def _compute(node: ast.expr, column: Callable[[str], np.ndarray]) -> Any:
             return _OPERATORS[type(op)](_compute(left, column), _compute(right, column))
         case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in FUNCTIONS:
             return FUNCTIONS[name](_compute(argument, column))
-    known = " Terms are poly, bs, ns, rbf, fourier, s, te, factor and offset." if called(node) else ""
+    terms = ", ".join(["poly, bs, ns, rbf, fourier, s, te, factor, offset", *registry.CLASSES])
+    known = f" Terms are {terms}, and any that register_term adds." if called(node) else ""
     raise ValueError(f"A formula cannot hold {spell(node)}.{known} Columns take + - * / ^ and {', '.join(FUNCTIONS)}.")
