@@ -14,7 +14,7 @@ from jaxbasis.designs.model import Model
 from jaxbasis.fitting.units import Units
 from jaxbasis.host import chunks, sizes
 from jaxbasis.host.inputs import aligned
-from jaxbasis.shortcuts import blocks as tall
+from jaxbasis.shortcuts import blocks
 from tests.oracles import close, curves, slow
 
 X, Y = curves()
@@ -36,8 +36,8 @@ def with_prediction(result):
 def stream_kernels(y):
     model = Model(aligned(jb.BSpline(knots=[5], boundary=(0, 10)) + jb.BSpline(knots=[3], boundary=(0, 10)), 1), True)
     model, data = jax.tree.map(jnp.asarray, (model, Data((OWN_X, OWN_X), y)))
-    gram, totals = tall.block_grams(model, data)
-    return tall.block_rows(model, data), tall.conclude((model, gram, Units(y[:, 0], y[:, 1]), totals), Data(()))
+    gram, totals = blocks.block_grams(model, data)
+    return blocks.block_rows(model, data), blocks.conclude((model, gram, Units(y[:, 0], y[:, 1]), totals), Data(()))
 
 
 CALLS = {

@@ -110,6 +110,7 @@ CALLS = {
         lambda: of_fit(jb.fit(jb.Linear(range(120)), curves(120, 300, own_x=True)[0].T, LONG_Y[:300])),
         1e-10,
     ),
+    "several designs": (lambda: of_fit(jb.fit(SPLINE, OWN_X[:2, None], Y.reshape(1, 40, 60))), 1e-11),
     "select on shared x": (lambda: of_selection(jb.select(SIZES, X, Y)), 1e-11),
     "select with every status": (lambda: of_selection(jb.select(SIZES, X, TROUBLED)), 1e-9),
     "knot sets": (knot_sets, 1e-10),
@@ -160,7 +161,7 @@ TRACED = {
 def test_the_calls_reach_every_kernel_and_none_has_to_be_compiled():
     source = "".join(path.read_text(encoding="utf-8") for path in Path(jb.__file__).parent.rglob("*.py"))
     kernels = set(re.findall(r"(?:Kernel|return _at_points)\((?:\w+\.)?(\w+)", source)) - {"function"}
-    only_traced = {"judge", "select_tabled_traced", *(name for name in kernels if name.endswith("_or_each"))}
+    only_traced = {"best_of_groups", "_or_fallback"}
     with jax.default_device("cpu"), compiling("never"), quietly(), programs() as ran, compilations() as compiled:
         for call, _ in CALLS.values():
             call()

@@ -17,7 +17,7 @@ from jaxbasis.fitting.status import Status
 from jaxbasis.host.inputs import prepare
 from jaxbasis.results.fit import Fit
 from jaxbasis.shortcuts.fold import Fold, finish
-from jaxbasis.shortcuts.long_rows import bind_long, dataset, follow_rows, has_rows, sketch_of
+from jaxbasis.shortcuts.sketch import bind_long, dataset, follow_rows, has_rows, sketch_of
 
 
 class _Stream(Fold):

@@ -81,13 +81,17 @@ def datasets(tree: Any) -> int:
 
 
 def per_dataset(function: Any, *args: Any) -> Any:
-    """Map a function of one dataset over a kernel's pytrees, computing what is shared only once."""
+    """Map a function of one dataset over a kernel's pytrees."""
     if datasets(args) == 1:
         return jax.tree.map(_with_batch, function(*jax.tree.map(_without_batch, args)))
+    return vmap_datasets(function, args, 0)
+
+
+def vmap_datasets(function: Any, args: Any, out_axes: Any) -> Any:
     leaves, structure = jax.tree.flatten(args)
     axes = [None if leaf.shape[0] == 1 else 0 for leaf in leaves]
     leaves = [_without_batch(leaf) if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
-    return jax.vmap(lambda *parts: function(*structure.unflatten(parts)), axes)(*leaves)
+    return jax.vmap(lambda *parts: function(*structure.unflatten(parts)), axes, out_axes)(*leaves)
 
 
 # These take a third as long to trace as indexing does.

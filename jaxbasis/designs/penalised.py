@@ -32,9 +32,11 @@ class Penalised(Design):
 
 
 def with_penalty(
-    design: Design, weights: Array, y: Array, penalty: Float[Array, "batch p"], towards: Array | None = None
+    design: Design, weights: Array, y: Array, penalty: Float[Array, "batch p"] | None, towards: Array | None = None
 ) -> tuple[Design, Array, Array]:
     """The design, weights and y whose plain least squares is the problem with ω drawn `towards` something, or 0."""
+    if penalty is None:
+        return design, weights, y
     taller = Penalised(design.info, design.broken, design.bandwidth, design.constant, design)
     return taller, _join(weights, penalty), _join(y, jnp.zeros_like(penalty[:1]) if towards is None else towards)
 

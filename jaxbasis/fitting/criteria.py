@@ -1,5 +1,6 @@
 """What is known of a fit's quality, and the criteria that follow from a likelihood, with R's conventions."""
 
+import math
 import sys
 from typing import Any, NamedTuple
 
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbasis.core.arrays import namespace, root
+from jaxbasis.core.arrays import divide, namespace, root
 from jaxbasis.fitting.status import Status, has_answer, is_usable
+from jaxbasis.solvers.projection import Squares
 
 CRITERIA = ("aic", "aicc", "bic", "gcv")
 # These are in the units of y², and may be out of range where y is not.
@@ -112,3 +114,21 @@ def statistics_of(
             jnp.inf,
         ),
     )
+
+
+def gaussian_statistics(
+    squares: Squares,
+    floor: Array,
+    n: Array,
+    log_weights: Array,
+    rank: Array,
+    edf: Array,
+    status: Array,
+    added: Array | int = 0,
+) -> Statistics:
+    """With σ² = rss / n, the maximum of Σ log N(yᵢ; ŷᵢ, σ² / wᵢ). Criteria count σ², and what is `added`."""
+    count = jnp.maximum(n, 1).astype(squares.rss.dtype)
+    rss = jnp.where(is_usable(status), jnp.where(squares.rss > floor, squares.rss, floor), 1)
+    loglik = (log_weights - count * (jnp.log(rss) - jnp.log(count) + (1 + math.log(2 * math.pi)))) / 2
+    found = statistics_of(n, rank, edf, status, loglik, 1 + added, squares.rss, squares.null, floor)
+    return found._replace(error_scale=error_scale(divide(squares.rss, count - edf), status))

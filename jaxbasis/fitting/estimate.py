@@ -12,13 +12,14 @@ from jaxbasis.core.rules import worth_keeping
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
 from jaxbasis.families.names import estimates_scale
-from jaxbasis.fitting.criteria import Statistics
+from jaxbasis.fitting.criteria import Statistics, gaussian_statistics
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import has_answer, status_of
 from jaxbasis.smoothing.solve import strength
-from jaxbasis.solvers.cholesky import factorise
+from jaxbasis.solvers.cholesky import cholesky
+from jaxbasis.solvers.projection import Squares
 from jaxbasis.solvers.solver import Progress
-from jaxbasis.solvers.squares import Squares, statistics
+from jaxbasis.solvers.triangular import Triangular
 
 
 class Smoothing(NamedTuple):
@@ -26,7 +27,7 @@ class Smoothing(NamedTuple):
     lost: Float[Array, "batch summands"]
     """The degrees of freedom that the penalties take from each summand of the basis."""
     deferred: Bool[Array, " batch"]
-    """Whether the frame holds the Gram matrix, which a batch can share, in place of its factor. See `factored`."""
+    """Whether `factor` holds the Gram matrix, which responses can share though their λ differ. See `factored`."""
     added: Float[Array, " batch"] | None
     """The degrees of freedom that the criteria add for the choice of λ."""
 
@@ -35,7 +36,7 @@ class Factorisation(NamedTuple):
     """The part of a fit that y touches only through λ, and that a batch can therefore often share."""
 
     model: Model
-    factor: Float[Array, "batch p width"]
+    factor: Triangular
     """R, with RᵀR = BᵀWB plus the penalty."""
     null_tolerance: Float[Array, " batch"]
     smoothing: Smoothing | None = None
@@ -69,6 +70,11 @@ def penalty_of(model: Model, dtype: Any) -> Float[Array, "batch penalties p"]:
     return per_dataset(lambda model: model.penalty(dtype), model)
 
 
+def total_penalty(model: Model, lam: Float[Array, "batch penalties"]) -> Float[Array, "batch p"]:
+    """The diagonal of S. A λ that is not valid counts as 1."""
+    return strength(jnp.where(lam >= 0, lam, 1), penalty_of(model, lam.dtype)).sum(1)
+
+
 def column_means(model: Model, design: Design, sample: Sample) -> Float[Array, "batch p"] | None:
     """What centres the model's smooths. As in mgcv, the weights have no say."""
     if not model.has_centred_smooth:
@@ -77,17 +83,16 @@ def column_means(model: Model, design: Design, sample: Sample) -> Float[Array, "
 
 
 def factored(factorisation: Factorisation) -> Factorisation:
-    """The frame with every dataset's own factor, which is put off until something needs it."""
+    """With every dataset's own factor, which is put off until something needs it."""
     if (smoothing := factorisation.smoothing) is None or factorisation.factor is None:
         return factorisation
-    total = strength(smoothing.values, penalty_of(factorisation.model, factorisation.factor.dtype)).sum(1)
+    total = total_penalty(factorisation.model, smoothing.values)
     held = spread(factorisation.factor, datasets((factorisation.factor, total, smoothing.deferred)))
 
-    def factorised() -> Array:
+    def factorised() -> Triangular:
         # Only host results defer, and nothing differentiates those.
-        gram = lax.stop_gradient(jnp.moveaxis(held.at[:, :, 0].add(total), 0, -1))
-        zeros = jnp.zeros_like(gram[:, 0])
-        return choose(smoothing.deferred, jnp.moveaxis(factorise(gram, zeros, zeros)[0], -1, 0), held)
+        gram = lax.stop_gradient(jnp.moveaxis(held.band.at[:, :, 0].add(total), 0, -1))
+        return choose(smoothing.deferred, cholesky(gram)[0], held)
 
     factor = if_any(smoothing.deferred, factorised, lambda: held)
     return factorisation._replace(factor=factor, smoothing=smoothing._replace(deferred=jnp.zeros(1, bool)))
@@ -97,8 +102,8 @@ def rank_and_status(
     factorisation: Factorisation, live: Array, n: Array, invalid: Array, converged: Array
 ) -> tuple[Array, Array, Array]:
     """The rank, edf and status."""
-    rank = worth_keeping((factorisation.factor[..., 0] > 0).sum(-1, dtype=jnp.int32))
-    edf = rank.astype(factorisation.factor.dtype)
+    rank = worth_keeping(factorisation.factor.kept.sum(-1, dtype=jnp.int32))
+    edf = rank.astype(factorisation.factor.band.dtype)
     if factorisation.smoothing is not None:
         edf = edf - factorisation.smoothing.lost.sum(-1)
     if (tuning := factorisation.model.tuning) is not None:
@@ -117,7 +122,7 @@ def assess(
     squares = squares if factorisation.model.intercept else squares._replace(null=squares.total)
     # A mean is fitted to an eps or two, so less of it is allowed for.
     floor = sample.floor(squares.null + squares.total / 16)
-    return statistics(squares, floor, sample.n, sample.log_weights, *counts, factorisation.added_df)
+    return gaussian_statistics(squares, floor, sample.n, sample.log_weights, *counts, factorisation.added_df)
 
 
 def blank_unanswered(coef: Array, statistics: Statistics) -> Array:

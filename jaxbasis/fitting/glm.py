@@ -15,7 +15,7 @@ from jaxbasis.families.family import Family
 from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.estimate import Estimate, blank_unanswered, penalty_of, rank_and_status
 from jaxbasis.fitting.glm_statistics import glm_statistics
-from jaxbasis.fitting.least_squares import added_by_reml, least_squares
+from jaxbasis.fitting.least_squares import added_by_reml, solve_each
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import Status, is_usable
 from jaxbasis.smoothing import laplace
@@ -66,14 +66,14 @@ def fit_glm(model: Model, design: Design, sample: Sample, solver: Solver, fallba
     information = information if data.side is None else jnp.where(separation.rows, separation.weight, information)
     final = sample._replace(y=jnp.zeros_like(y), weights=information)
     fixed = model._replace(smoothing=setting.smoothing if penalised else None)
-    solution, factorisation, _ = least_squares(fixed, design, final, Unrefined(), fallback)
+    solution, factorisation, _ = solve_each(fixed, design, final, Unrefined(), fallback)
     factorisation = factorisation._replace(recession=None if side is None else separation.recession)
     if options.smoothing and family.has_likelihood and factorisation.smoothing is not None:
         scaled = solution._replace(coef=coef * jnp.sqrt(data.shape) if family.has_dispersion else coef)
         added = added_by_reml(factorisation.model, scaled, setting.smoothing, sample.n, None)
         factorisation = factorisation._replace(smoothing=factorisation.smoothing._replace(added=added))
     # A column that the weights have since emptied was on its way to infinity.
-    converged &= (solution.factor[:, :, 0] > 0).sum(1) >= kept.sum(1)
+    converged &= solution.factor.kept.sum(1) >= kept.sum(1)
     rank, edf, status = rank_and_status(factorisation, design.info.live, sample.n, invalid, converged)
     status = jnp.where(is_usable(status) & separation.found, int(Status.SEPARATED), status)
     counts = sample.n, rank, edf, jnp.where(skip | converged, status, int(Status.NOT_CONVERGED))
@@ -112,8 +112,8 @@ def _optimise(
         rho, balance = laplace.suggest(problem, options, fallback, unit_noise=False)
         lam, starts, bounds = jnp.exp(rho).T, [rho], [jnp.stack(balance.bounds)]
     first = lax.stop_gradient(model)._replace(smoothing=lam if model.basis.is_penalised else None)
-    solution = least_squares(first, data.design, lax.stop_gradient(working), Unrefined(), fallback)[0]
-    coef, kept, settled = jnp.nan_to_num(solution.coef), solution.factor[:, :, 0] > 0, solution.settled
+    solution = solve_each(first, data.design, lax.stop_gradient(working), Unrefined(), fallback)[0]
+    coef, kept, settled = jnp.nan_to_num(solution.coef), solution.factor.kept, solution.settled
     if options.shape:
         shape = jnp.log(family.first_nuisance(data.y, data.weights, family.mean(data.eta(coef))))
         starts.append(shape := jnp.where(jnp.isfinite(shape), shape, 0)[None])
@@ -232,7 +232,7 @@ def _descend(solver: Descent, family: Family, data: Observations, eta: Array, le
 
     def problem_at(eta: Array) -> tuple[Design, Array, Array]:
         problem = data.design, data.weights * family.slopes(family.mean(eta), eta, data.shape)[1], 0 * eta
-        return problem if data.penalty is None else with_penalty(*problem, data.penalty)
+        return with_penalty(*problem, data.penalty)
 
     def deviance(fitted: Array, start: Array, y: Array, weights: Array, shape: Array, penalty: Any) -> Array:
         loss = 2 * (weights * family.half_deviance(y, start + jnp.where(weights > 0, fitted[:n], 0), shape)).sum()

@@ -8,7 +8,7 @@ from jaxbasis.fitting.criteria import Statistics, error_scale, statistics_of
 from jaxbasis.fitting.status import has_answer
 from jaxbasis.smoothing import laplace
 from jaxbasis.solvers.irls import Observations
-from jaxbasis.solvers.squares import rounding_squares
+from jaxbasis.solvers.rounding import rounding_squares
 
 
 def glm_statistics(

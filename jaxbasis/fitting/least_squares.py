@@ -1,4 +1,4 @@
-"""One weighted least-squares problem, under the model's penalties if it has any."""
+"""Weighted least squares, under the model's penalties if it has any."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,41 +7,69 @@ from jax import Array
 from jaxbasis.core.arrays import opaque, times_rows
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
-from jaxbasis.fitting.estimate import Factorisation, Smoothing, penalty_of
+from jaxbasis.designs.penalised import with_penalty
+from jaxbasis.fitting.estimate import Factorisation, Smoothing, penalty_of, total_penalty
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.smoothing.corrected import added_df, moments_of
-from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, solve_at, standardised
-from jaxbasis.solvers.solve import solve
+from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, lost_df, solve_at, standardised
+from jaxbasis.solvers import solve
+from jaxbasis.solvers.projection import Projector, Squares, squares_of
 from jaxbasis.solvers.solver import Solution, Solver
 
 
-def least_squares(
+def solve_each(
     model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool, keep: bool = False
 ) -> tuple[Solution, Factorisation, Array]:
-    """Also which datasets are invalid."""
-    invalid = sample.invalid_for(design)
+    """For designs that have one response each. Also which datasets are invalid."""
+    invalid = _invalid(model, design, sample)
     if not model.basis.is_penalised:
-        solution = solve(design, sample.weights, sample.y, solver, fallback, keep)
+        solution = solve.solve(design, sample.weights, sample.y, solver, fallback, keep)
         return solution, Factorisation(model, solution.factor, solution.null_tolerance), invalid
-    invalid |= ~leaves_room(design.total_weight(sample.weights))
     lam, by_reml = model.smoothing, model.smoothing is None and model.criterion == "reml"
-    model = model._replace(smoothing=None)
+    model, converged, settled = model._replace(smoothing=None), True, True
     problem = Problem(design, sample.weights, sample.y, sample.n, penalty_of(model, sample.y.dtype))
     if lam is None:
         lam, converged, settled = best_smoothing(problem, model.penalised.sum(0) > 0, str(model.criterion), fallback)
-    else:
-        invalid, converged, settled = invalid | ~(lam >= 0).all(1), True, True
     solution, lost = solve_at(problem, jnp.where(lam >= 0, lam, 1), solver, fallback, keep)
     solution = solution._replace(converged=solution.converged & converged, settled=solution.settled & settled)
-    lost = times_rows(lost, opaque(jnp.asarray(model.membership(), lost.dtype))).T
-    added = jnp.zeros(1, lost.dtype)
+    smoothing = _smoothing(model, lam, lost)
     if by_reml:
-        added = added_by_reml(model, solution, lam, sample.n, sample.floor(solution.squares.total))
-    return (
-        solution,
-        Factorisation(model, solution.factor, solution.null_tolerance, Smoothing(lam, lost, jnp.zeros(1, bool), added)),
-        invalid,
-    )
+        floor = sample.floor(solution.squares.total)
+        smoothing = smoothing._replace(added=added_by_reml(model, solution, lam, sample.n, floor))
+    return solution, Factorisation(model, solution.factor, solution.null_tolerance, smoothing), invalid
+
+
+def factorise(model: Model, design: Design, sample: Sample, solver: Solver) -> tuple[Projector, Factorisation, Array]:
+    """For designs that have several responses, and their λ given. Also which are invalid."""
+    invalid, lam, model = _invalid(model, design, sample), model.smoothing, model._replace(smoothing=None)
+    penalty = None if lam is None else total_penalty(model, lam)
+    projector = solve.factorise(*with_penalty(design, sample.weights, sample.y, penalty)[:2], solver)
+    smoothing = None if lam is None or penalty is None else _smoothing(model, lam, lost_df(projector.factor, penalty))
+    return projector, Factorisation(model, projector.factor, projector.null_tolerance, smoothing), invalid
+
+
+def solve_responses(
+    factorisation: Factorisation, design: Design, sample: Sample, projector: Projector
+) -> tuple[Array, Squares]:
+    """ω and the sums of squares, for the responses of one design."""
+    problem = design, sample.weights, sample.y
+    if factorisation.smoothing is None:
+        return solve.solve_factored(*problem, projector)
+    penalty = total_penalty(factorisation.model, factorisation.smoothing.values)
+    coef, _ = solve.solve_factored(*with_penalty(*problem, penalty), projector)
+    return coef, squares_of(*problem, coef.T)
+
+
+def _invalid(model: Model, design: Design, sample: Sample) -> Array:
+    invalid = sample.invalid_for(design)
+    if model.basis.is_penalised:
+        invalid |= ~leaves_room(design.total_weight(sample.weights))
+    return invalid if model.smoothing is None else invalid | ~(model.smoothing >= 0).all(1)
+
+
+def _smoothing(model: Model, lam: Array, lost: Array) -> Smoothing:
+    by_summand = times_rows(lost, opaque(jnp.asarray(model.membership(), lost.dtype))).T
+    return Smoothing(lam, by_summand, jnp.zeros(1, bool), jnp.zeros(1, lost.dtype))
 
 
 def added_by_reml(model: Model, solution: Solution, lam: Array, n: Array, floor: Array | None) -> Array:
@@ -49,7 +77,7 @@ def added_by_reml(model: Model, solution: Solution, lam: Array, n: Array, floor:
     penalised, spare = model.penalised.sum(0) > 0, None
     fit = standardised(solution, lam, penalty_of(model, lam.dtype), penalised)
     if floor is not None:
-        free = (solution.factor[:, np.flatnonzero(~penalised), 0] > 0).sum(1)
+        free = solution.factor.kept[:, np.flatnonzero(~penalised)].sum(1)
         spare = jnp.maximum(n - free, 1).astype(lam.dtype)
         loss = jnp.maximum(solution.squares.rss + (fit.coef**2).sum(0), floor)
         fit = fit._replace(coef=fit.coef * (jnp.sqrt(spare) / jnp.sqrt(loss))[None])

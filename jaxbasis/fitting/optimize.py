@@ -18,11 +18,12 @@ from jaxbasis.designs.choice import design_for
 from jaxbasis.designs.model import Model, Tuning
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.units import in_own_units
-from jaxbasis.solvers import triangular
+from jaxbasis.solvers import implicit
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
-from jaxbasis.solvers.marquardt import has_run_off, levenberg_marquardt, solve_symmetric
+from jaxbasis.solvers.elimination import solve_symmetric
+from jaxbasis.solvers.marquardt import has_run_off, levenberg_marquardt
+from jaxbasis.solvers.rounding import EXACT
 from jaxbasis.solvers.solve import solve
-from jaxbasis.solvers.squares import EXACT
 
 Steps = Float[Array, "batch q"]
 """How far each parameter has moved from its start, on a scale on which 1 is far."""
@@ -109,8 +110,8 @@ def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str,
     fitted, refit = jax.linearize(lambda design: design.matvec(found.coef.T), design)
     units = jnp.eye(steps.shape[1], dtype=steps.dtype)
     jacobian = jax.vmap(lambda unit: refit(moves(jnp.broadcast_to(unit, steps.shape))), out_axes=1)(units)
-    weighted, factor = jacobian * weights[:, None], jnp.moveaxis(found.factor, 0, -1)
-    absorbed = jax.vmap(lambda column: triangular.forward(factor, design.rmatvec(column)).T, 1, 1)(weighted)
+    weighted = jacobian * weights[:, None]
+    absorbed = jax.vmap(lambda column: found.factor.forward(design.rmatvec(column)).T, 1, 1)(weighted)
     whole = inner_products(weighted, jacobian)
     curvature = jnp.moveaxis(whole - inner_products(absorbed, absorbed), -1, 0)
     residuals = sample.y - fitted
@@ -257,15 +258,7 @@ def as_optimum(start: Model, sample: Sample, steps: Steps, search: Search) -> St
         floor = sample.floor((sample.weights * sample.y**2).sum(1))
         held = gain > max(_RESTING, 1e4 * eps(steps)) * (rss + floor)[:, None]
 
-    def gradient(moving: Steps) -> Steps:
-        slope = jax.grad(lambda at: _rss(start, sample, at, search.fields).sum())(jnp.where(held, steps, moving))
-        return jnp.where(held, moving - steps, slope)
+    def gradient(steps: Array, start: Model, sample: Sample) -> Array:
+        return jax.grad(lambda at: _rss(start, sample, at.T, search.fields).sum())(steps)
 
-    def solve_hessian(times_hessian: Callable[[Steps], Steps], values: Steps) -> Steps:
-        units = jnp.eye(steps.shape[1], dtype=steps.dtype)
-        hessian = jax.vmap(lambda unit: times_hessian(jnp.broadcast_to(unit, steps.shape)), out_axes=1)(units)
-        return lax.custom_linear_solve(
-            times_hessian, values, lambda _, each: jax.vmap(solve_symmetric)(hessian, each), symmetric=True
-        )
-
-    return lax.custom_root(gradient, steps, lambda _, found: found, solve_hessian)
+    return implicit.as_root(gradient, steps.T, ~held.T, start, sample, solve=solve_symmetric).T

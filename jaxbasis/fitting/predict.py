@@ -11,17 +11,16 @@ from jaxtyping import Bool, Float
 
 from jaxbasis.bases.penalised_products import ByVariable
 from jaxbasis.bases.ranges import without_gaps
-from jaxbasis.core.arrays import divide, einsum, eps, if_any, matmul, root
+from jaxbasis.core.arrays import divide, einsum, eps, if_any, root
 from jaxbasis.core.pytree import Data, datasets, per_dataset
 from jaxbasis.core.variables import flags_like
 from jaxbasis.designs.choice import dense_design, design_for
-from jaxbasis.designs.design import to_square
 from jaxbasis.designs.model import Model
 from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.estimate import Factorisation, factored, split_blanks
 from jaxbasis.fitting.textbook import is_deficient
-from jaxbasis.solvers import triangular
 from jaxbasis.solvers.separation import runs_off
+from jaxbasis.solvers.triangular import Triangular
 
 Evaluate = Callable[[Sequence[Array]], tuple[Array, Array]]
 """From x to values that have points on their last axis, and the points at which the basis is broken."""
@@ -72,11 +71,11 @@ def unit_errors(parameters: tuple[Factorisation, Array | None], data: Data, curv
         return columns * slope[:, None], broken
 
     columns, broken = _derivative(rows_at, curve)(x)
-    errors = root(unit_variances(factorisation, columns))
+    errors = root(factorisation.factor.leverages(columns))
     if (recession := factorisation.recession) is not None and not curve.full_rank:
         # On the response scale a mean of 0 would hide that its logarithm has run off.
         linear = columns if coef is None else _rows(factorisation, curve.summand, x)[0]
-        sizes = errors if coef is None else root(unit_variances(factorisation, linear))
+        sizes = errors if coef is None else root(factorisation.factor.leverages(linear))
         errors = jnp.where(runs_off((recession[:, :, None] * linear).sum(1), sizes), jnp.inf, errors)
     return jnp.where(finite & ~broken & _determined(factorisation, x, curve), errors, jnp.nan)
 
@@ -91,10 +90,6 @@ def _on_scale(factorisation: Factorisation, linear: Array, data: Data, curve: Cu
     return LINKED[factorisation.model.family].mean(eta) if curve.response else eta
 
 
-def unit_variances(factorisation: Factorisation, columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
-    return triangular.squared_norms(triangular.inverse(jnp.moveaxis(factorisation.factor, 0, -1)), columns)
-
-
 def _rows(
     factorisation: Factorisation, summand: int | None, x: Sequence[Array]
 ) -> tuple[Float[Array, "batch p n"], Array]:
@@ -107,16 +102,16 @@ def _rows(
     if model.spans_constant and not isinstance(own := model.basis.summand(summand), ByVariable):
         means = factorisation.means
         if means is None or not own.has_smooth:
-            means = per_dataset(lambda factor: _column_means(factor, model.constant_first), factorisation.factor)
+            means = _column_means(factorisation.factor, model.constant_first)
         columns -= jnp.where(model.membership()[summand, None] | (not model.constant_first), means, 0)[:, :, None]
     return jnp.where(broken[:, None], 0, columns), broken
 
 
-def _column_means(factor: Float[Array, "p width"], constant_first: bool) -> Float[Array, " p"]:
+def _column_means(factor: Triangular, constant_first: bool) -> Float[Array, "batch p"]:
     """Over the rows that were fitted, with their weights. No penalty bears on the constant."""
-    square = to_square(factor)
-    constant = square[:, 0] if constant_first else square.sum(1)
-    return divide(matmul(constant, square), (constant**2).sum())
+    square = factor.square()
+    constant = square[:, :1] if constant_first else square.sum(1, keepdims=True)
+    return divide((constant * square).sum(0), (constant**2).sum(0)).T
 
 
 def _derivative(function: Evaluate, curve: Curve) -> Evaluate:
@@ -138,19 +133,19 @@ def _determined(factorisation: Factorisation, x: Sequence[Array], curve: Curve) 
 
     def along_no_null_vector() -> Array:
         columns, _ = _derivative(lambda x: _rows(factorisation, curve.summand, x), curve)(x)
-        null = triangular.null_vectors(jnp.moveaxis(factorisation.factor, 0, -1))
+        null = factorisation.factor.null_vectors()
         if curve.summand is not None:
             # What two terms could both do goes to the earlier, as in R. Only a gap in a term's own data is unknown.
-            others = np.delete(factorisation.model.membership(), curve.summand, 0).sum(0)[:, None, None] > 0
-            null = jnp.where((others & (abs(null) > eps(null) ** 0.5)).any(0, keepdims=True), 0, null)
-        part = abs(einsum("bpk,bpn->bkn", jnp.moveaxis(null, -1, 0), columns)).max(1)
+            others = np.delete(factorisation.model.membership(), curve.summand, 0).sum(0)[None, :, None] > 0
+            null = jnp.where((others & (abs(null) > eps(null) ** 0.5)).any(1, keepdims=True), 0, null)
+        part = abs(einsum("bpk,bpn->bkn", null, columns)).max(1)
         size, null_tolerance = jnp.sqrt((columns**2).sum(1)), factorisation.null_tolerance[:, None]
         # The tolerance is in the units of the rows, which a derivative changes.
         return everywhere & ~(part > 2 * null_tolerance * (size if curve.order else 1) + eps(part) ** 0.5 * size)
 
     everywhere = jnp.ones((datasets((factorisation, x)), x[0].shape[1]), bool)
     return if_any(
-        is_deficient(factorisation) | ~(factorisation.factor[:, :, 0] > 0).any(1),
+        is_deficient(factorisation) | ~factorisation.factor.kept.any(1),
         along_no_null_vector,
         lambda: everywhere,
     )

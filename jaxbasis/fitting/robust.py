@@ -11,16 +11,15 @@ from jaxbasis.designs.model import Model
 from jaxbasis.families.names import ROBUST
 from jaxbasis.families.robust import mad_scale
 from jaxbasis.fitting.criteria import CRITERIA, Statistics, error_scale
-from jaxbasis.fitting.estimate import Estimate, blank_unanswered, penalty_of, rank_and_status
-from jaxbasis.fitting.least_squares import least_squares
+from jaxbasis.fitting.estimate import Estimate, blank_unanswered, rank_and_status, total_penalty
+from jaxbasis.fitting.least_squares import solve_each
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import has_answer
-from jaxbasis.smoothing.solve import strength
 from jaxbasis.solvers import irls
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.irls import Observations, Working
+from jaxbasis.solvers.rounding import rounding_squares
 from jaxbasis.solvers.solver import Solver
-from jaxbasis.solvers.squares import rounding_squares
 
 # This iteration converges linearly, where Newton's doubles its digits, so its last step must be this much shorter.
 _STRICTER = {"float64": 1e-3, "float32": 1e-2}
@@ -30,11 +29,10 @@ _ROUNDING = {"float64": 1e5, "float32": 50}
 
 def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool) -> tuple[Estimate, Array]:
     weigh, name = ROBUST[model.family], sample.y.dtype.name
-    start, factorisation, invalid = least_squares(model, design, sample, Cholesky(), fallback)
-    penalty = None
-    if factorisation.smoothing is not None:
-        lam = jnp.where(factorisation.smoothing.values >= 0, factorisation.smoothing.values, 1)
-        penalty = strength(lam, penalty_of(factorisation.model, lam.dtype)).sum(1)
+    start, factorisation, invalid = solve_each(model, design, sample, Cholesky(), fallback)
+    penalty = (
+        None if factorisation.smoothing is None else total_penalty(factorisation.model, factorisation.smoothing.values)
+    )
     y, weights, n, counts = spread((sample.y, sample.weights, sample.n, sample.counts), len(start.coef))
     # In the place of a shape goes the least scale: what rounding leaves of an exact fit to y, outliers aside.
     count, sizes = jnp.maximum(n, 1).astype(y.dtype), lax.stop_gradient(_precisions(weights, counts) * y)
@@ -54,12 +52,12 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
         weights = data.weights * weigh(z)
         return Working(weights * (data.y - eta), weights, divide(unit, root(data.weights.mean(1))))
 
-    fixed, kept, skip = lax.stop_gradient(data), start.factor[:, :, 0] > 0, invalid | (n <= 0)
+    fixed, kept, skip = lax.stop_gradient(data), start.factor.kept, invalid | (n <= 0)
     coef, converged = irls.iterate(linearise, fixed, lax.stop_gradient(start.coef), skip, fallback)
     # The last weights again: to see that they left no column undetermined, or for another solver to check.
     last = sample._replace(weights=linearise(fixed, fixed.eta(coef)).weights)
-    check, checked, _ = least_squares(*lax.stop_gradient((model, design, last)), solver, fallback)
-    converged &= check.converged & ((checked.factor[:, :, 0] > 0).sum(1) >= kept.sum(1))
+    check, checked, _ = solve_each(*lax.stop_gradient((model, design, last)), solver, fallback)
+    converged &= check.converged & (checked.factor.kept.sum(1) >= kept.sum(1))
     coef = irls.as_root(linearise, data, check.coef, kept)
 
     z, scale = standardise(data, data.eta(coef))

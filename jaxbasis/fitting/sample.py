@@ -15,11 +15,11 @@ from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, Module
 from jaxbasis.core.variables import everywhere
 from jaxbasis.designs.design import Design
-from jaxbasis.solvers.squares import rounding_squares
+from jaxbasis.solvers.rounding import rounding_squares
 
 
 class Sample(Module):
-    """Data made finite, in which a row that is left out has weight 0."""
+    """Data in which a row that is left out has weight 0."""
 
     x: Sequence[Float[Array, "batch n"]]
     y: Float[Array, "batch n"]
@@ -27,7 +27,8 @@ class Sample(Module):
     n: Int[Array, " batch"]
     log_weights: Float[Array, " batch"]
     invalid: Bool[Array, " batch"]
-    careful: bool = eqx.field(static=True)
+    finite: bool = eqx.field(static=True)
+    """Whether every array was made finite, as gradients, penalties and IRLS need."""
     offset: Float[Array, "batch n"] | None = None
     counts: Float[Array, "batch n"] | None = None
     """How many observations each row stands for, if not one. `n` is their sum."""
@@ -46,7 +47,7 @@ class Sample(Module):
     @property
     def focus(self) -> Bool[Array, "batch n"] | None:
         """The rows on which to condition the working columns, where that is worth a design for each dataset."""
-        return self.weights > 0 if self.careful else None
+        return self.weights > 0 if self.finite else None
 
     def invalid_for(self, design: Design) -> Bool[Array, " batch"]:
         if design.broken.shape[1] == 1:
@@ -60,27 +61,27 @@ def wanted_rows(data: Data) -> Any:
     return complete if data.weights is None else complete & (data.weights != 0)
 
 
-def sample_of(data: Data, arity: int, careful: bool = True) -> Sample:
+def sample_of(data: Data, arity: int, finite: bool = True) -> Sample:
     """The model reads the first `arity` variables. A gap in any other, which a rival reads, leaves its row out too.
 
-    Unless `careful`, x stays as it is, a bad row makes y NaN, and weights that are all 0 or 1 are boolean. That
-    spares several passes over the data, but is not safe to differentiate.
+    Unless they are to be `finite`, x stays as it is, a bad row makes y NaN, and weights of 0 or 1 are boolean.
+    That spares several passes over the data, but is not safe to differentiate.
     """
     y, weights = jnp.zeros_like(data.x[0][:1]) if data.y is None else data.y, data.weights
     x, wanted, invalid = data.x[:arity], wanted_rows(data), jnp.zeros(1, bool)
     sound = everywhere(jnp.isfinite, data._replace(x=x))
     sound = sound if weights is None else sound & (weights > 0)
     offset = None if data.offset is None else jnp.where(jnp.isfinite(data.offset), data.offset, 0)
-    if careful:
+    if finite:
         x = jax.tree.map(functools.partial(filled, snap=True), x)
         wanted, invalid = wanted & sound, (wanted & ~sound).any(1)
-    y = jnp.where(wanted, y if careful else jnp.where(sound, y, jnp.nan), 0)
+    y = jnp.where(wanted, y if finite else jnp.where(sound, y, jnp.nan), 0)
     # A sum of floats is the quickest count, where it is exact.
     n = wanted.astype(y.dtype if y.dtype == jnp.float64 else jnp.int32).sum(1).astype(jnp.int32)
     if weights is None:
-        weights, log_weights = wanted.astype(y.dtype) if careful else wanted, jnp.zeros(1, y.dtype)
+        weights, log_weights = wanted.astype(y.dtype) if finite else wanted, jnp.zeros(1, y.dtype)
     else:
         weights, log_weights = jnp.where(wanted, weights, 0), jnp.log(jnp.where(wanted, weights, 1)).sum(1)
     if data.counts is not None:
-        return Sample(x, y, weights, weights.sum(1), jnp.zeros(1, y.dtype), invalid, careful, offset, weights)
-    return Sample(x, y, weights, n, log_weights, invalid, careful, offset)
+        return Sample(x, y, weights, weights.sum(1), jnp.zeros(1, y.dtype), invalid, finite, offset, weights)
+    return Sample(x, y, weights, n, log_weights, invalid, finite, offset)

@@ -1,5 +1,7 @@
 """From the coefficients of the working columns to those that users read."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,39 +12,36 @@ from jaxbasis.core.arrays import divide, eps, if_any, matmul
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, split_blanks
-from jaxbasis.solvers import triangular
 
 
 def report(estimate: Estimate, _data: Data | None = None, full_rank: bool = False) -> Reported:
     """`full_rank` promises that no live column was dropped, which spares compiling for the case."""
     factorisation, (coef, answered) = estimate.factorisation, split_blanks(estimate.coef)
-    plain = (
-        per_dataset(Model.to_textbook, factorisation.model, coef, factorisation.means),
-        ~per_dataset(Model.textbook_live, factorisation.model),
-    )
+
+    def converted(factorisation: Factorisation, coef: Array, full_rank: bool) -> tuple[Array, Array]:
+        textbook, dropped = convert(factorisation, coef[:, :, None], full_rank)
+        return textbook[:, :, 0], dropped
+
+    plain = converted(factorisation, coef, True)
     if not full_rank:
         deficient, count = is_deficient(factorisation), datasets((factorisation, coef))
         usual = spread(plain, count)
 
-        @jax.checkpoint
-        def mended(factorisation: Factorisation, coef: Array) -> tuple[Array, Array]:
-            converted, dropped = convert(factorisation, coef[:, :, None])
-            return converted[:, :, 0], dropped
-
+        mended = jax.checkpoint(functools.partial(converted, full_rank=False))
         plain = if_any(deficient, lambda: choose(deficient, mended(factorisation, coef), usual), lambda: usual)
     return Reported(estimate, jnp.where(answered, plain[0], jnp.nan), plain[1])
 
 
 def is_deficient(factorisation: Factorisation) -> Bool[Array, " batch"]:
     """Whether some live columns were dropped, and not all."""
-    kept = factorisation.factor[:, :, 0] > 0
+    kept = factorisation.factor.kept
     return (per_dataset(Model.live, factorisation.model) & ~kept).any(1) & kept.any(1)
 
 
 def constant_among_kept(factorisation: Factorisation, dropped: Bool[Array, "batch p"]) -> Float[Array, "batch p"]:
     """The textbook coefficients of the function 1, with 0 for the dropped columns."""
     working, plain = (
-        jnp.asarray(c, factorisation.factor.dtype)[None]
+        jnp.asarray(c, factorisation.factor.band.dtype)[None]
         for c in (factorisation.model.constant, factorisation.model.textbook_constant)
     )
     return if_any(
@@ -53,10 +52,13 @@ def constant_among_kept(factorisation: Factorisation, dropped: Bool[Array, "batc
 
 
 def convert(
-    factorisation: Factorisation, coef: Float[Array, "batch p k"]
+    factorisation: Factorisation, coef: Float[Array, "batch p k"], full_rank: bool = False
 ) -> tuple[Float[Array, "batch p k"], Bool[Array, "batch p"]]:
     """Textbook coefficients in which the dropped columns read 0, and which those are."""
-    null = jnp.moveaxis(triangular.null_vectors(jnp.moveaxis(factorisation.factor, 0, -1)), -1, 0)
+    if full_rank:
+        model, each = factorisation.model, jax.vmap(Model.to_textbook, (None, 1, None), 1)
+        return per_dataset(each, model, coef, factorisation.means), ~per_dataset(Model.textbook_live, model)
+    null = factorisation.factor.null_vectors()
     return per_dataset(_clear_dropped, factorisation.model, factorisation.means, null, coef)
 
 

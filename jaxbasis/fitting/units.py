@@ -77,10 +77,10 @@ def _times(values: Array, size: Array | None) -> Array:
     return values if size is None else values * size.reshape(-1, *[1] * (values.ndim - 1))
 
 
-def in_own_units(sample: Sample, model: Model, hasty: bool = False) -> tuple[Sample, Units]:
-    """A `hasty` kernel saves the pass over float64 data, and settles only the datasets that are `moderate`."""
+def in_own_units(sample: Sample, model: Model, always: bool = True) -> tuple[Sample, Units]:
+    """Unless `always`, float64 data stay as they are. That saves a pass, and serves wherever y `is_moderate`."""
     y, used = lax.stop_gradient(sample.y), sample.weights > 0
-    if model.family in LINKED or (hasty and y.dtype == jnp.float64):
+    if model.family in LINKED or (not always and y.dtype == jnp.float64):
         return sample, Units()
     weights = lax.stop_gradient(sample.weights).astype(y.dtype)
     size = size_of(jnp.where(used, y, 0), weights)
@@ -104,7 +104,7 @@ def size_of(y: Float[Any, "... n"], weights: Any) -> Float[Any, " ..."]:
     return sizes[xp.clip((exponent + step // 2) // step, -7, 7) + 7]
 
 
-def moderate(total: Float[Array, " batch"], y: Float[Array, "batch n"]) -> Bool[Array, " batch"]:
+def is_moderate(total: Float[Array, " batch"], y: Float[Array, "batch n"]) -> Bool[Array, " batch"]:
     """Whether Σwy² is a number, of a size at which it needed no units."""
     if total.dtype != jnp.float64:
         return jnp.isfinite(total)

@@ -34,10 +34,21 @@ class Call:
     """Whether an input is a JAX array, which makes the call a pure function."""
     may_evaluate: bool = True
     """Whether a host call's kernels may run without being compiled."""
+    design_batch: Shape = ()
+    """The batch shape, with 1 along each axis on which only y and the offset vary."""
 
     @property
     def count(self) -> int:
         return math.prod(self.batch)
+
+    @property
+    def designs(self) -> int:
+        return math.prod(self.design_batch)
+
+    @property
+    def responses(self) -> int:
+        """For each design."""
+        return self.count // self.designs
 
     @property
     def length(self) -> int:

@@ -48,16 +48,24 @@ def prepare(
     response = [(name, read_response(name, value)) for name, value in given.items() if value is not None]
     n = shapes.observations(named + response, fitting=y is not None and not resuming)
     own = [pair for basis in bases for pair in batch_shapes(basis)]
-    batch = shapes.common_batch(
-        [(name, array.shape[:-1]) for name, array in named + response]
+    of_design = (
+        [(name, array.shape[:-1]) for name, array in named + [each for each in response if each[0] == "weights"]]
         + [(name, shape[:-1] if stacked else shape) for name, shape in own]
         + [("smoothing", np.shape(smoothing)[:-1])]
     )
+    batch = shapes.common_batch([(name, array.shape[:-1]) for name, array in named + response] + of_design)
+    designs = shapes.common_batch([*of_design, ("y", (1,) * len(batch))])
     held = [leaf for leaf in jax.tree.leaves((bases, smoothing)) if isinstance(leaf, jax.Array)]
     traced = bool(held) or any(isinstance(array, jax.Array) for _, array in named + response)
     measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
     measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]
-    call = Call(batch, n, precision.float_type(measured, traced=traced), traced)
+    call = Call(
+        batch,
+        n,
+        precision.float_type(measured, traced=traced),
+        traced,
+        design_batch=designs,
+    )
     origins: dict[int, Any] = {}
     flat: dict[tuple[int, bool], Any] = {}
     columns, moved = [], []

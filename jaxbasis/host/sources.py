@@ -55,6 +55,19 @@ class Window:
         return self.source[:, self.rows][chunk]
 
 
+class Picked:
+    """Flat datasets at the positions in `index`, whose axes take the place of their first."""
+
+    def __init__(self, source: Any, index: np.ndarray) -> None:
+        self.source, self.index = source, index
+        self.shape, self.dtype = (*index.shape, *source.shape[1:]), source.dtype
+
+    def __getitem__(self, chunk: slice | np.ndarray) -> np.ndarray:
+        flat = (index := self.index[chunk]).ravel()
+        rows = self.source[slice(flat[0], flat[-1] + 1) if (np.diff(flat) == 1).all() else flat]
+        return rows.reshape(*index.shape, *rows.shape[1:])
+
+
 class Block:
     """Several variables of the same flat datasets, as `(datasets, variables, n)`."""
 

@@ -29,6 +29,10 @@ def map_traced(kernel: Kernel, parameters: Any, data: Data, bytes_each: int) -> 
     return _map_shards(kernel, bytes_each, *layout, parameters, data)
 
 
+def is_sharded(tree: Any) -> bool:
+    return _layout(jax.tree.leaves(tree)) is not None
+
+
 def _layout(leaves: list[Any]) -> tuple[Any, tuple[str, ...]] | None:
     """The mesh and those of its axes over which the datasets are spread, if they are."""
     for leaf in leaves:

@@ -17,13 +17,12 @@ from jaxbasis.core.arrays import divide, eps, matmul
 from jaxbasis.core.pytree import Data, datasets, per_dataset
 from jaxbasis.core.rules import Push, with_derivative
 from jaxbasis.designs.choice import dense_design
-from jaxbasis.designs.design import to_band
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.sample import sample_of
 from jaxbasis.fitting.status import Status
-from jaxbasis.solvers import triangular
 from jaxbasis.solvers.qr import orthonormalise
-from jaxbasis.solvers.solver import rounding_floor
+from jaxbasis.solvers.rounding import least_norms
+from jaxbasis.solvers.triangular import Triangular
 
 # A column is part of a dependency if it accounts for this many times what the dependency leaves unexplained.
 _SIGNIFICANT = 10
@@ -57,8 +56,9 @@ def diagnose(basis: Basis, data: Data) -> Diagnosis:
     factor = orthonormalise(*lax.stop_gradient((design, weights)))[1]
     working = _Working(
         design.dense()[:, 1:],
-        rounding_floor(design, jnp.ones(1, weights.dtype))[:, 1:],
-        *(jnp.moveaxis(of(factor)[1:, 1:], -1, 0) for of in (triangular.inverse, triangular.null_vectors)),
+        least_norms(design, jnp.ones(1, weights.dtype))[:, 1:],
+        jnp.moveaxis(factor.inverse()[1:, 1:], -1, 0),
+        factor.null_vectors()[:, 1:, 1:],
     )
     cosines, vif, condition = per_dataset(_diagnose_one, model.basis, sample.x, weights, working)
     n, invalid = jnp.broadcast_to(sample.n, (count,)), sample.invalid_for(design)
@@ -111,7 +111,7 @@ def _unit_columns(
     """
     solvable = (jnp.diag(mixing) > 0) & (jnp.tril(mixing, -1) == 0).all(0)
     upper = jnp.where(solvable[None], mixing, jnp.eye(len(mixing), dtype=mixing.dtype))
-    unmixing = triangular.inverse(to_band(upper[:, :, None], len(upper)))[:, :, 0].T
+    unmixing = Triangular.of_square(upper[:, :, None]).inverse()[:, :, 0].T
     plain, floor = _centre(jnp.where(solvable[:, None], 0, plain), weights)
     columns = matmul(unmixing, jnp.where(solvable[:, None], working.columns, plain))
     floor = matmul(abs(unmixing), jnp.where(solvable, working.floor, floor))

@@ -1,37 +1,28 @@
 """What follows from (BᵀWB + S)⁻¹ = R⁻¹R⁻ᵀ: the covariance of ω, leverages, and degrees of freedom for tests."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import divide, einsum, eps, root
-from jaxbasis.core.pytree import Data, datasets, per_dataset
+from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import dense_design
-from jaxbasis.designs.model import Model
-from jaxbasis.fitting.estimate import Estimate, Factorisation, factored, penalty_of, split_blanks
-from jaxbasis.fitting.predict import unit_variances
+from jaxbasis.fitting.estimate import Estimate, Factorisation, factored, split_blanks, total_penalty
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.status import is_usable
 from jaxbasis.fitting.textbook import convert
 from jaxbasis.fitting.units import in_own_units
-from jaxbasis.smoothing.solve import strength
-from jaxbasis.solvers import triangular
 from jaxbasis.solvers.separation import runs_off
+from jaxbasis.solvers.triangular import times_transpose
 
 
 def unit_covariance(factorisation: Factorisation, _data: Data, whole: bool, full_rank: bool) -> Array:
     """If σ were 1: the `whole` covariance of the textbook coefficients, or their standard errors."""
     factorisation = factored(factorisation)
-    half = jnp.moveaxis(triangular.inverse(jnp.moveaxis(factorisation.factor, 0, -1)), -1, 0)
+    half = jnp.moveaxis(factorisation.factor.inverse(), -1, 0)
     recession = None if full_rank else factorisation.recession
     half = half if recession is None else jnp.concatenate([half, recession[:, :, None]], 2)
-    if full_rank:
-        half = per_dataset(
-            jax.vmap(Model.to_textbook, (None, 1, None), 1), factorisation.model, half, factorisation.means
-        )
-    else:
-        half = convert(factorisation, half)[0]
+    half = convert(factorisation, half, full_rank)[0]
     half, along = (half, None) if recession is None else (half[:, :, :-1], half[:, :, -1])
     errors = root((half**2).sum(2))
     found = einsum("bik,bjk->bij", half, half) if whole else errors
@@ -47,9 +38,9 @@ def reference_df(factorisation: Factorisation, _data: Data) -> Float[Array, " ba
     """What a test adds to edf: tr F − tr F², with F the matrix that takes the plain ω to the penalised one."""
     factorisation = factored(factorisation)
     assert factorisation.smoothing is not None
-    total = strength(factorisation.smoothing.values, penalty_of(factorisation.model, factorisation.factor.dtype)).sum(1)
-    half = root(total.T)[:, None] * triangular.inverse(jnp.moveaxis(factorisation.factor, 0, -1))
-    return (half**2).sum((0, 1)) - (einsum("ikb,jkb->ijb", half, half) ** 2).sum((0, 1))
+    total = total_penalty(factorisation.model, factorisation.smoothing.values)
+    half = root(total.T)[:, None] * factorisation.factor.inverse()
+    return (half**2).sum((0, 1)) - (times_transpose(half) ** 2).sum((0, 1))
 
 
 def mean_press(sample: Sample, residuals: Array, leverage: Array, total: Array) -> Float[Array, " batch"]:
@@ -63,7 +54,7 @@ def leave_one_out(found: Estimate, sample: Sample) -> tuple[Float[Array, " batch
     """The score, and the rss."""
     design = dense_design(found.factorisation.model, sample.x)
     residuals = sample.y - design.matvec(split_blanks(found.coef)[0].T)
-    leverage = sample.weights * unit_variances(found.factorisation, design.dense())
+    leverage = sample.weights * found.factorisation.factor.leverages(design.dense())
     score = mean_press(sample, residuals, leverage, (sample.weights * sample.y**2).sum(1))
     return jnp.where(is_usable(found.statistics.status), score, jnp.inf), (sample.weights * residuals**2).sum(1)
 

@@ -12,8 +12,8 @@ from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.sample import sample_of
 from jaxbasis.fitting.status import Status, is_usable
 from jaxbasis.fitting.units import in_own_units
-from jaxbasis.solvers.solver import null_squares
-from jaxbasis.solvers.squares import EXACT
+from jaxbasis.solvers.projection import null_squares
+from jaxbasis.solvers.rounding import EXACT
 
 _AGREEMENT = {"float64": 1e-6, "float32": 1e-3}
 # Each fit rounds its values by a few eps of y, which is much against the SD of a y with a large mean.

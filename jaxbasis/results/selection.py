@@ -21,6 +21,7 @@ from jaxbasis.results.fit import Fit
 from jaxbasis.results.prediction import curve_at, read_request, where_each
 from jaxbasis.selection.choice import Choice, all_scores
 from jaxbasis.selection.select import Winners
+from jaxbasis.solvers.triangular import Triangular
 
 
 class Members(NamedTuple):
@@ -162,7 +163,9 @@ def _without_padding(estimate: Estimate, capacities: Sequence[int]) -> Estimate:
     real = model.positions_in(factorisation.model)
     row, diagonal = np.indices((model.size, model.bandwidth))
     inside = row + diagonal < model.size
-    factor = factorisation.factor[real[row], real[np.where(inside, row + diagonal, row)] - real[row]] * inside
+    factor = Triangular(
+        factorisation.factor.band[real[row], real[np.where(inside, row + diagonal, row)] - real[row]] * inside
+    )
     means, recession = (None if each is None else each[real] for each in (factorisation.means, factorisation.recession))
     factorisation = factorisation._replace(model=model, factor=factor, means=means, recession=recession)
     return Estimate(factorisation, estimate.coef[real], estimate.statistics)

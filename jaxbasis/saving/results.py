@@ -13,6 +13,7 @@ from jaxbasis.saving.values import Reader, Writer, unknown
 from jaxbasis.selection.choice import Choice
 from jaxbasis.selection.select import Winners
 from jaxbasis.solvers.solver import Progress
+from jaxbasis.solvers.triangular import Triangular
 
 Record = dict[str, Any]
 
@@ -24,7 +25,7 @@ _GROUPS: dict[str, tuple[Any, dict[str, str]]] = {
     "basis_search": (Tuning, {"parameters": "parameters", "steps": "steps", "converged": "converged"}),
     "descent": (Progress, {"steps": "steps", "losses": "losses"}),
 }
-_DESIGN = {"factor": "factor", "null_tolerance": "null_tolerance", "column_means": "means", "recession": "recession"}
+_DESIGN = {"null_tolerance": "null_tolerance", "column_means": "means", "recession": "recession"}
 _MODEL = {"intercept": "intercept", "has_offset": "has_offset", "smoothing_criterion": "criterion"}
 _CHOICE = {"scores": "scores", "best": "best"}
 
@@ -87,6 +88,7 @@ def _write_factorisation(factorisation: Factorisation, writer: Writer) -> Record
     return (
         {"basis": bases.write(model.basis, writer), "family": {"kind": model.family}}
         | writer.fields(model, _MODEL)
+        | writer.fields(factorisation.factor, {"factor": "band"})
         | writer.fields(factorisation, _DESIGN)
         | _write_groups(writer, smoothing=factorisation.smoothing, basis_search=model.tuning)
     )
@@ -97,7 +99,12 @@ def _read_factorisation(record: Record, reader: Reader) -> Factorisation:
         raise unknown("family", family)
     basis, tuning = bases.read(record["basis"], reader), _read_group(record, "basis_search", reader)
     model = Model._of(basis=basis, tuning=tuning, smoothing=None, family=family, **reader.fields(record, _MODEL))
-    return Factorisation(model, smoothing=_read_group(record, "smoothing", reader), **reader.fields(record, _DESIGN))
+    return Factorisation(
+        model,
+        Triangular(reader.value(record["factor"])),
+        smoothing=_read_group(record, "smoothing", reader),
+        **reader.fields(record, _DESIGN),
+    )
 
 
 def _write_groups(writer: Writer, **groups: Any) -> Record:

@@ -18,11 +18,13 @@ from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps, root
 from jaxbasis.core.pytree import Data, per_dataset, spread
 from jaxbasis.designs.model import Model
+from jaxbasis.fitting.criteria import gaussian_statistics
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.status import status_of
 from jaxbasis.fitting.units import in_own_units
-from jaxbasis.shortcuts.knot_sets import solve_sets, tabulate
-from jaxbasis.solvers.squares import Squares, rounding_squares, statistics
+from jaxbasis.solvers.knot_sets import solve_sets, tabulate
+from jaxbasis.solvers.projection import Squares
+from jaxbasis.solvers.rounding import rounding_squares
 
 # Each step tries this many knot sets.
 _TRIALS = 48
@@ -74,7 +76,8 @@ def criterion_of(name: str, model: Model, rss: Array, knots: Array, n: Array) ->
     edf, yes = (model.bandwidth + 2 * knots).astype(rss.dtype), jnp.asarray(True)
     status = status_of(n, edf, deficient=~yes, invalid=~jnp.isfinite(rss), converged=yes)
     return getattr(
-        statistics(Squares(rss, rss, rss), rounding_squares(rss), n, jnp.zeros_like(rss), knots, edf, status), name
+        gaussian_statistics(Squares(rss, rss, rss), rounding_squares(rss), n, jnp.zeros_like(rss), knots, edf, status),
+        name,
     )
 
 

@@ -1,161 +1,101 @@
-"""Datasets that share x and weights and have no gaps: factor each candidate once, then one product fits them all.
+"""Candidates on a design that has many responses: each is factored once, and then one product scores them all.
 
-The factor comes from QR, whose cost is spread over the batch. With orthonormal columns z = Qᵀy and rss = yᵀy − zᵀz.
-Only that factor needs `solve`'s derivative rule; the rest is linear in y.
+The factors come from QR. With orthonormal columns z = Qᵀy and rss = yᵀy − zᵀz. Only Q and R need a derivative rule,
+since the rest is linear in y.
 """
 
-from collections.abc import Callable
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide, einsum, if_any, matmul, times_rows
-from jaxbasis.core.pytree import Data, choose
-from jaxbasis.core.rules import rematerialised, with_derivative, worth_keeping
-from jaxbasis.core.tracing import traced_once
+from jaxbasis.core.arrays import divide, einsum, if_any, matmul, opaque
+from jaxbasis.core.mapping import for_each_design
+from jaxbasis.core.pytree import Data
+from jaxbasis.core.rules import with_derivative
 from jaxbasis.designs.choice import dense_design
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.criteria import first_best, rounding_share
-from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, assess, blank_unanswered
-from jaxbasis.fitting.fit import fit_each
+from jaxbasis.fitting.estimate import Factorisation, assess, blank_unanswered
+from jaxbasis.fitting.fit import are_settled
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.status import is_usable
-from jaxbasis.fitting.textbook import convert
-from jaxbasis.fitting.units import Units, in_own_units, moderate
+from jaxbasis.fitting.units import Units, in_own_units
 from jaxbasis.inference.covariance import mean_press
-from jaxbasis.selection.select import Winners, candidate, is_doubtful, select_each
-from jaxbasis.solvers import triangular
-from jaxbasis.solvers.qr import orthonormalise
-from jaxbasis.solvers.solve import as_factor
-from jaxbasis.solvers.solver import Solver, has_cancelled, null_squares
-from jaxbasis.solvers.squares import Squares
+from jaxbasis.selection.select import Winners, candidate, is_doubtful
+from jaxbasis.solvers.projection import Squares
+from jaxbasis.solvers.qr import QR
+from jaxbasis.solvers.rounding import has_cancelled
+from jaxbasis.solvers.solve import factorise
+from jaxbasis.solvers.triangular import Triangular
 
 
-class Projector(NamedTuple):
-    """One candidate. Like all that a kernel takes, its arrays start with an axis of datasets, here of length 1."""
-
+class _Candidate(NamedTuple):
     factorisation: Factorisation
-    columns: Float[Array, "1 p n"]
+    columns: Float[Array, "designs p n"]
     """Orthonormal under the weights."""
-    live: Bool[Array, "1 p"]
-    invalid: Bool[Array, " 1"]
+    live: Bool[Array, "designs p"]
+    invalid: Bool[Array, " designs"]
 
 
-class SharedFit(NamedTuple):
-    projector: Projector
+class FactoredCandidates(NamedTuple):
+    candidates: _Candidate
+    """With an axis of candidates after that of the designs."""
     sample: Sample
-    weighted: Float[Array, "1 p n"]
-    to_textbook: Float[Array, "1 p p"]
-    dropped: Bool[Array, "1 p"]
-
-
-class SharedCandidates(NamedTuple):
-    projectors: Projector
-    """With an axis of candidates after the first."""
-    sample: Sample
-    weighted: Float[Array, "1 columns n"]
+    weighted: Float[Array, "designs columns n"]
     """Every candidate's columns but those that are padding, times the weights, and a last one of zeros."""
-    slots: Int[Array, "1 candidates p"]
-    """Where each candidate's columns lie in `weighted`."""
+    settled: Bool[Array, " designs"]
 
 
-def _over_factor(factor: Array, dense: Array) -> Array:
-    """BR⁻¹. It has the derivative of Q, which has the more accurate value."""
-    return einsum("pqb,bpn->bqn", triangular.inverse(factor), dense)
+def factor_candidates(models: Model, data: Data, real: bytes) -> FactoredCandidates:
+    """`real` has a flag for each column of each candidate, which is False for padding."""
+    return for_each_design(functools.partial(_factor_candidates, np.frombuffer(real, bool)), models, data)
 
 
-def _project(model: Model, sample: Sample) -> Projector:
-    design, weights = dense_design(model, sample.x), sample.weights
-    q, factor, null_tolerance = orthonormalise(*lax.stop_gradient((design, weights)))
-    factor = as_factor(factor, design, weights)
-    columns = divide(q, jnp.sqrt(lax.stop_gradient(weights))[:, None])
-    columns = with_derivative(lambda push, *_: push(_over_factor), columns, factor, design.dense())
-    factorisation = Factorisation(model, jnp.moveaxis(factor, -1, 0), null_tolerance)
-    return Projector(factorisation, columns, design.info.live, sample.invalid_for(design))
-
-
-def prepare_fit(model: Model, data: Data) -> SharedFit:
-    sample = sample_of(data, model.basis.arity)
-    projector = _project(model.bound(digests_of(model.basis, data.x, sample.focus)), sample)
-    identity = jnp.eye(model.size, dtype=sample.y.dtype)[None]
-    weighted = projector.columns * sample.weights[:, None]
-    return SharedFit(projector, sample, weighted, *convert(projector.factorisation, identity))
-
-
-def prepare_candidates(parameters: tuple[Model, Array, Array], data: Data) -> SharedCandidates:
-    """`real` lists the columns that are not padding, counting through all candidates."""
-    models, real, slots = parameters
+def _factor_candidates(real: np.ndarray, models: Model, data: Data) -> FactoredCandidates:
     sample = sample_of(data, models.basis.arity)
-    digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
-    projectors = loops.map(
-        lambda index: _project(candidate(models, index).bound(digests), sample), jnp.arange(slots.shape[1])
+    digests, weights = digests_of(candidate(models, 0).basis, data.x, sample.focus), sample.weights
+
+    def over_factor(factor: Triangular, dense: Array) -> Array:
+        """BR⁻¹. It has the derivative of Q, which has the more accurate value."""
+        return einsum("pqb,bpn->bqn", factor.inverse(), dense)
+
+    def factor_one(index: Array) -> _Candidate:
+        model = candidate(models, index).bound(digests)
+        design = dense_design(model, sample.x)
+        projector = factorise(design, weights, QR())
+        columns = divide(projector.q, lax.stop_gradient(weights)[:, None])
+        columns = with_derivative(lambda push, *_: push(over_factor), columns, projector.factor, design.dense())
+        factorisation = Factorisation(model, projector.factor, projector.null_tolerance)
+        return _Candidate(factorisation, columns, design.info.live, sample.invalid_for(design))
+
+    each = jax.tree.map(
+        lambda leaf: jnp.swapaxes(leaf, 0, 1), loops.map(factor_one, jnp.arange(len(real) // models.size))
     )
-    projectors = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), projectors)
-    columns = projectors.columns.reshape(1, -1, sample.y.shape[1])[:, real[0]]
-    weighted = jnp.pad(columns * sample.weights[:, None], [(0, 0), (0, 1), (0, 0)])
-    return SharedCandidates(projectors, sample, weighted, slots)
+    columns = each.columns.reshape(1, len(real), -1)[:, opaque(np.flatnonzero(real))]
+    weighted = jnp.pad(columns * weights[:, None], [(0, 0), (0, 1), (0, 0)])
+    return FactoredCandidates(each, sample._replace(x=()), weighted, jnp.ones(1, bool))
 
 
-def fit_shared(shared: SharedFit, data: Data) -> tuple[Reported, Array]:
-    """The fits, and which are settled: those without a gap."""
-    projector, model, weights = shared.projector, shared.projector.factorisation.model, shared.sample.weights
-    sample, units = in_own_units(shared.sample._replace(y=data.y), model, hasty=True)
-    y, constant = sample.y, shared.weighted.sum(2).T
-    z, total = worth_keeping((times_rows(y, shared.weighted[0]), (weights * y**2).sum(1)))
-    # With the constant in the span, as it is whenever this is used, Σwy = (Qᵀ1)ᵀz.
-    mean = divide((constant * z).sum(0), weights.sum(1))
-    quick = z.T, Squares(total - (z**2).sum(0), total - weights.sum(1) * mean**2, total), jnp.zeros_like(total)
+def select_responses(
+    parameters: tuple[FactoredCandidates, Any], data: Data, real: bytes, criterion: str, own: bool
+) -> tuple[Winners, Array]:
+    """The winners for one design's responses, and which are settled. Only winners get coefficients.
 
-    @jax.checkpoint
-    def refined(z: Array, y: Array) -> tuple[Array, Squares, Array]:
-        # With some splines dropped, the others might make up a large mean only by huge coefficients.
-        level = lax.stop_gradient(mean if model.spans_constant else 0 * mean)
-        y, z = y - level[:, None], z - constant * level[None]
-        residuals = y - einsum("pb,pn->bn", z, projector.columns[0])
-        more = times_rows(residuals, shared.weighted[0])
-        rss = jnp.maximum((weights * residuals**2).sum(1) - (more**2).sum(0), 0)
-        return (z + more).T, Squares(rss, null_squares(weights, y), total), level
-
-    rough = has_cancelled(quick[1].rss, total, y.shape[1])
-    z, squares, level = if_any(rough, lambda: choose(rough, refined(z, y), quick), lambda: quick)
-    coef = triangular.backward(jnp.moveaxis(projector.factorisation.factor, 0, -1), z.T).T
-    found = assess(projector.factorisation, projector.live, sample, squares, projector.invalid, jnp.asarray(True))
-    textbook = blank_unanswered(einsum("bq,pq->bp", coef, shared.to_textbook[0]), found)
-    reported = Reported(
-        Estimate(projector.factorisation, blank_unanswered(coef, found), found), textbook, shared.dropped
-    )
-    return units.reported(Units(level=level).reported(reported)), moderate(total, y)
-
-
-def fit_shared_or_each(shared: SharedFit, data: Data, solver: Solver) -> tuple[Reported, Array]:
-    """For traced data, in which nobody can look for gaps beforehand."""
-    each = rematerialised(lambda model, data: fit_each(model, data, solver, True))
-    model, weights = shared.projector.factorisation.model, shared.sample.weights
-    return _by_gaps(data.y, weights, lambda: each(model, data), lambda: fit_shared(shared, data))
-
-
-def _by_gaps(y: Array, weights: Array, each: Callable[[], Any], at_once: Callable[[], Any]) -> Any:
-    """`each` if y has a gap or an extreme size anywhere, else `at_once`, whose shared results are repeated to match."""
-    each, (y, weights) = traced_once(each), lax.stop_gradient((y, weights))
-    like = jax.eval_shape(each)
-    gaps = worth_keeping(~moderate((weights * y**2).sum(1), y))
-    return if_any(gaps, each, lambda: jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), at_once(), like))
-
-
-def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple[Winners, Array]:
-    """The winners, and which are settled: those without a gap. Only winners get coefficients."""
-    projectors, weights, slots, factorisations = (
-        shared.projectors,
-        shared.sample.weights,
-        shared.slots[0],
-        shared.projectors.factorisation,
-    )
-    sample, units = in_own_units(shared.sample._replace(y=data.y), factorisations.model, hasty=True)
+    Unless each response is to have its `own` factorisation, they share those of all the candidates.
+    """
+    shared, is_real = parameters[0], np.frombuffer(real, bool)
+    each, weights, factorisations = shared.candidates, shared.sample.weights, shared.candidates.factorisation
+    # Where each candidate's columns lie in `weighted`.
+    slots = np.where(is_real, np.cumsum(is_real) - 1, is_real.sum()).reshape(-1, factorisations.model.size)
+    slots = opaque(jnp.asarray(slots, jnp.int32), 0)
+    sample, units = in_own_units(shared.sample._replace(y=data.y), factorisations.model, always=False)
     y, mean = sample.y, jnp.zeros_like(sample.y[:, 0])
     if factorisations.model.spans_constant:
         mean = divide((weights * y).sum(1), weights.sum(1))
@@ -169,36 +109,32 @@ def select_shared(shared: SharedCandidates, data: Data, criterion: str) -> tuple
         return (weights * (y - matmul(z[:, own[0]], own[1])) ** 2).sum(1)
 
     rough = has_cancelled(quick, null[:, None], y.shape[1])
-    rss = if_any(
-        rough, lambda: jnp.where(rough, loops.map(explicit, (slots, projectors.columns[0])).T, quick), lambda: quick
-    )
+    rss = if_any(rough, lambda: jnp.where(rough, loops.map(explicit, (slots, each.columns[0])).T, quick), lambda: quick)
     total = null + weights.sum(1) * mean**2
     squares = Squares(rss, null[:, None], total[:, None])
     counts = jax.tree.map(lambda leaf: leaf[:, None], sample)
-    every = assess(factorisations, projectors.live, counts, squares, projectors.invalid, jnp.asarray(True))
+    every = assess(factorisations, each.live, counts, squares, each.invalid, jnp.asarray(True))
 
     @jax.checkpoint
     def left_out(own: tuple[Array, Array]) -> Array:
         return mean_press(sample, y - matmul(z[:, own[0]], own[1]), weights * (own[1] ** 2).sum(0)[None], total)
 
     if criterion == "loocv":
-        scores = jnp.where(is_usable(every.status), loops.map(left_out, (slots, projectors.columns[0])).T, jnp.inf)
+        scores = jnp.where(is_usable(every.status), loops.map(left_out, (slots, each.columns[0])).T, jnp.inf)
     else:
         scores = getattr(every, criterion)
 
     size, loglik = lax.stop_gradient((divide(total, weights.sum(1)), every.loglik))
     best = first_best(criterion, scores, sample.n, rounding_share(jnp.sqrt(size), loglik.max(1), sample.n))
-    best = jnp.where(jnp.isinf(scores).all(1), projectors.invalid[0].argmin(), best).astype(jnp.int32)
-    factorisation = factorisations._replace(factor=factorisations.factor[0, best])
+    best = jnp.where(jnp.isinf(scores).all(1), each.invalid[0].argmin(), best).astype(jnp.int32)
+    factorisation = factorisations._replace(factor=Triangular(factorisations.factor.band[0, best]))
     squares = Squares(jnp.take_along_axis(rss, best[:, None], 1)[:, 0], null, total)
-    found = assess(
-        factorisation, projectors.live[0, best], sample, squares, projectors.invalid[0, best], jnp.asarray(True)
-    )
-    coef = triangular.backward(jnp.moveaxis(factorisation.factor, 0, -1), jnp.take_along_axis(z, slots[best], 1).T).T
+    found = assess(factorisation, each.live[0, best], sample, squares, each.invalid[0, best], jnp.asarray(True))
+    coef = factorisation.factor.backward(jnp.take_along_axis(z, slots[best], 1).T).T
     coef = blank_unanswered(Units(level=mean).coef(coef, factorisations.model.constant), found)
-    return Winners(scores, best, factorisations, coef, found, is_doubtful(factorisations).any(1)).in_user_units(
-        criterion, units
-    ), moderate(total, sample.y)
+    doubtful = is_doubtful(factorisations._replace(factor=Triangular(factorisations.factor.band[0]))).any(keepdims=True)
+    winners = Winners(scores, best, factorisations, coef, found, doubtful).in_user_units(criterion, units)
+    return winners.with_own_factorisations() if own else winners, are_settled(shared, data)
 
 
 def _sum_by_candidate(values: Float[Array, "batch columns"], slots: Array) -> Float[Array, "batch candidates"]:
@@ -207,19 +143,3 @@ def _sum_by_candidate(values: Float[Array, "batch columns"], slots: Array) -> Fl
     column = jnp.arange(values.shape[1])[:, None]
     last = jnp.where(slots < values.shape[1] - 1, slots, 0).max(1)
     return matmul(values, ((column >= slots[None, :, 0]) & (column <= last[None])).astype(values.dtype))
-
-
-def select_shared_or_each(
-    shared: SharedCandidates, data: Data, criterion: str, solver: Solver
-) -> tuple[Winners, Array]:
-    """For traced data, in which nobody can look for gaps beforehand."""
-    count = shared.slots.shape[1]
-    each = jax.checkpoint(lambda models, data: select_each(models, data, count, criterion, solver, True))
-
-    def all_at_once() -> tuple[Winners, Array]:
-        winners, settled = select_shared(shared, data, criterion)
-        return winners.with_own_factorisations(), settled
-
-    return _by_gaps(
-        data.y, shared.sample.weights, lambda: each(shared.projectors.factorisation.model, data), all_at_once
-    )

@@ -13,7 +13,6 @@ from jaxbasis.core import loops
 from jaxbasis.core.arrays import decided, finite_only, namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
 from jaxbasis.core.tracing import traced_once
-from jaxbasis.designs.design import to_square
 from jaxbasis.designs.model import Model
 from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.criteria import Statistics, rounding_share, small_sample, worst_tie
@@ -129,12 +128,12 @@ def select_each(
     return winners.in_user_units(criterion, units), settled
 
 
-def is_doubtful(factorisation: Factorisation) -> Bool[Array, "*batch"]:
+def is_doubtful(factorisation: Factorisation) -> Bool[Array, " batch"]:
     """A lone spline's columns are local, and lose their rank only to gaps, which is the same in any precision."""
-    if factorisation.factor.dtype == jnp.float64 or factorisation.model.spline is not None:
-        return jnp.zeros(factorisation.factor.shape[:-2], bool)
-    squares = to_square(jnp.moveaxis(lax.stop_gradient(factorisation.factor), (-2, -1), (0, 1)) ** 2)
-    return (jnp.moveaxis(factorisation.factor[..., 0], -1, 0) ** 2 < _LEAST_PIVOT**2 * squares.sum(0)).any(0)
+    factor = lax.stop_gradient(factorisation.factor)
+    if factor.band.dtype == jnp.float64 or factorisation.model.spline is not None:
+        return jnp.zeros(len(factor.band), bool)
+    return (_LEAST_PIVOT**2 * (factor.square() ** 2).sum(0) > factor.pivots.T**2).any(0)
 
 
 def _known_scale_aicc(found: Estimate, sample: Sample, largest: int) -> Array:

@@ -11,12 +11,12 @@ from jaxbasis.core.pytree import Data
 from jaxbasis.designs.choice import augmented_gram, compressed_design, dense_design
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.estimate import Estimate, Reported, assess, blank_unanswered
-from jaxbasis.fitting.least_squares import least_squares
+from jaxbasis.fitting.least_squares import solve_each
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.textbook import report
 from jaxbasis.fitting.units import Units
+from jaxbasis.solvers.projection import Squares
 from jaxbasis.solvers.qr import QR
-from jaxbasis.solvers.squares import Squares
 
 
 class Totals(NamedTuple):
@@ -59,7 +59,7 @@ def conclude(parameters: tuple[Model, Array, Units, Totals], _data: Data) -> Rep
     design = compressed_design(model._replace(smoothing=None), jnp.swapaxes(rows[:, :, :-1], 1, 2))
     y = rows[:, :, -1]
     sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
-    solution, factorisation, invalid = least_squares(model, design, sample, QR(), fallback=True)
+    solution, factorisation, invalid = solve_each(model, design, sample, QR(), fallback=True)
     ones = design.ones(y)
     mean = (weights * ones * y).sum(1) / weights.sum(1)
     null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, units.level / units.size))

@@ -16,14 +16,13 @@ from jaxbasis.host.call import widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.memory import check_memory
 from jaxbasis.shortcuts.blocks import Totals, block_grams, block_rows, conclude
-from jaxbasis.shortcuts.long_rows import PART, parts_of
+from jaxbasis.shortcuts.sketch import PART, parts_of
+from jaxbasis.solvers.rounding import cholesky_is_safe
 
 # Rows are summed in blocks that stay in cache.
 _BLOCK = 2**13
 # QR holds about this many numbers at a time.
 _QR_NUMBERS = 2**21
-# Up to this condition number, a sum of Gram matrices keeps 10 digits in float64 and 4 in float32.
-_MOST_CONDITION = {"float64": 1e6, "float32": 1e3}
 
 
 class Fold:
@@ -66,7 +65,7 @@ class Fold:
         gram = self.root.T @ self.root + grams.sum(0, dtype=float)
         if not np.isfinite(gram).all():
             self.totals = self.totals._replace(invalid=self.totals.invalid + 1)
-        elif self.by_gram and (root := _safe_root(gram, _MOST_CONDITION[call.dtype.name])) is not None:
+        elif self.by_gram and (root := _safe_root(gram, call.dtype)) is not None:
             self.root = root
         else:
             step = max(_QR_NUMBERS // (call.length * len(gram)), 1)
@@ -97,12 +96,12 @@ def _in_blocks(array: np.ndarray, count: int, length: int) -> np.ndarray:
     return array.reshape(count, length)
 
 
-def _safe_root(gram: np.ndarray, most_condition: float) -> np.ndarray | None:
-    """The Cholesky factor, unless the columns that are not empty are ill conditioned."""
+def _safe_root(gram: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    """The Cholesky factor, unless the columns that are not empty are ill conditioned for sums made in `dtype`."""
     seen = np.ix_(*[np.diag(gram) > 0] * 2)
     norms = np.sqrt(np.diag(gram[seen]))
     values = np.linalg.eigvalsh(gram[seen] / np.outer(norms, norms))
-    if len(values) and values[0] * most_condition < values[-1]:
+    if len(values) and not cholesky_is_safe(dtype.type(values[-1] / max(values[0], 1e-30)), "without rows"):
         return None
     root = np.zeros_like(gram)
     root[seen] = np.linalg.cholesky(gram[seen]).T

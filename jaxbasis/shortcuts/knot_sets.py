@@ -1,71 +1,56 @@
 """Scoring many knot sets on each dataset from its knot table, without going back to the points."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Bool, Float
+from jax import Array
+from jaxtyping import Bool
 
 from jaxbasis.bases.basis import digests_of
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import decided, divide, eps
-from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
-from jaxbasis.core.rules import with_derivative
+from jaxbasis.core.arrays import decided
+from jaxbasis.core.pytree import Data, choose, per_dataset, spread
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.choice import column_info
-from jaxbasis.designs.knot_table import KnotTable, table_of, tabled_equations
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.criteria import first_best, worst_tie
 from jaxbasis.fitting.estimate import Estimate, Factorisation, assess, blank_unanswered
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.units import in_own_units
+from jaxbasis.host.call import Call
+from jaxbasis.host.kernel import Kernel
 from jaxbasis.selection.select import Winners, candidate, select_each
-from jaxbasis.solvers import triangular
-from jaxbasis.solvers.cholesky import HARMLESS_GROWTH, factorise
+from jaxbasis.shortcuts.driver import Route
+from jaxbasis.solvers.knot_sets import solve_sets, tabulate
+from jaxbasis.solvers.projection import Squares
+from jaxbasis.solvers.rounding import cholesky_is_safe
 from jaxbasis.solvers.solver import Solver
-from jaxbasis.solvers.squares import Squares
 
+# The table repays itself from about this many knot sets and this many observations on.
+_MANY_SETS, _MANY_ROWS = 64, 1024
 # So many knot sets are scored at a time, which stay in cache.
-SETS_AT_ONCE = 128
+_SETS_AT_ONCE = 128
 # A score from the table stands if rounding moves the rss by less than this share, and AIC by less than 0.02.
 _RSS_TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
 
 
-class Tabled(NamedTuple):
-    """One dataset."""
-
-    table: KnotTable
-    """Of y less its `mean`."""
-    mean: Array
-    null: Array
-    total: Array
+def applies(n: int, models: Model, count: int, criterion: str, solver: Solver) -> bool:
+    enough = count >= _MANY_SETS and n >= _MANY_ROWS
+    return enough and models.spline is not None and solver.has_fallback and criterion != "loocv"
 
 
-class Solved(NamedTuple):
-    """Knot sets fitted to y less its mean."""
-
-    factor: Float[Array, "sets p width"]
-    coef: Float[Array, "sets p"]
-    rss: Float[Array, " sets"]
-    error: Float[Array, " sets"]
-    """How far rounding may have moved the rss, which is a difference. It is inf if the factorisation broke down."""
-    growth: Float[Array, " sets"]
+def routes(call: Call, models: Model, count: int, criterion: str, solver: Solver, general: Kernel) -> list[Route]:
+    """Derivatives are those of the `general` path."""
+    cost = 32 + 1024 * _SETS_AT_ONCE // call.length
+    return [
+        Route(Kernel(select_tabled, (count, criterion)), cost, derivative=general, hand_over=_with_scores),
+        Route(Kernel(select_doubtful, (criterion, solver)), 2 * models.size),
+    ]
 
 
-def tabulate(x: Array, weights: Array, y: Array, degree: int) -> Tabled:
-    mean = divide((weights * y).sum(), weights.sum())
-    centred = y - mean
-    return Tabled(table_of(x, weights, centred, degree), mean, (weights * centred**2).sum(), (weights * y**2).sum())
-
-
-def solve_sets(tabled: Tabled, splines: Any) -> Solved:
-    gram, right = tabled_equations(tabled.table, splines)
-    least = jnp.full_like(right, float(jnp.finfo(right.dtype).tiny) ** 0.25) * jnp.sqrt(tabled.table.points[1].max())
-    factor, projected, growth = factorise(gram, right, least)
-    coef = triangular.backward(factor, projected)
-    error = jnp.where(jnp.isfinite(growth), eps(coef) * (tabled.null + (coef**2 * gram[:, 0]).sum(0)), jnp.inf)
-    return Solved(jnp.moveaxis(factor, -1, 0), coef.T, tabled.null - (projected**2).sum(0), error, growth)
+def _with_scores(found: Winners, models: Model) -> tuple[Winners, tuple[Model, Array]]:
+    return found, (models, found.scores)
 
 
 def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tuple[Winners, Bool[Array, " batch"]]:
@@ -76,7 +61,7 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
 
     def of_one(models: Model, digests: Any, sample: Sample) -> tuple[Array, Array, Estimate, Array]:
         tabled = tabulate(sample.x[0], sample.weights, sample.y, degree)
-        size, digests = min(count, SETS_AT_ONCE), jax.tree.map(lambda leaf: leaf[None], digests)
+        size, digests = min(count, _SETS_AT_ONCE), jax.tree.map(lambda leaf: leaf[None], digests)
         counts = jax.tree.map(lambda leaf: leaf[None], sample)
 
         @traced_once
@@ -91,9 +76,9 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
                 factorisation, column_info(own, [solved.rss]).live, counts, squares, invalid, jnp.asarray(True)
             )
             tolerance = jnp.minimum(_RSS_TOLERANCE[solved.rss.dtype.name], 0.02 / sample.n.astype(solved.rss.dtype))
-            sure = (solved.error < tolerance * solved.rss) & (solved.growth < eps(solved.rss) ** -0.5)
+            sure = (solved.error < tolerance * solved.rss) & cholesky_is_safe(solved.growth, "refined")
             scores = jnp.where(sure, getattr(found, criterion), jnp.nan)
-            coef = blank_unanswered(jnp.where(solved.factor[:, :, 0] > 0, solved.coef + tabled.mean, 0), found)
+            coef = blank_unanswered(jnp.where(solved.factor.kept, solved.coef + tabled.mean, 0), found)
             return spread(Estimate(factorisation, coef, found), size), scores, solved.growth
 
         def step(leader: Any, index: Array) -> tuple[Any, Array]:
@@ -108,7 +93,7 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
         nobody = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), (scores, indices[0], found, growth))
         leader, scores = loops.scan(step, nobody, indices)
         least, best, found, growth = jax.tree.map(lambda leaf: leaf[0], leader)
-        settled = ~jnp.isnan(scores).any() & jnp.isfinite(least) & (growth <= HARMLESS_GROWTH)
+        settled = ~jnp.isnan(scores).any() & jnp.isfinite(least) & cholesky_is_safe(growth, "unrefined")
         return scores.ravel()[:count], best, found, settled
 
     scores, best, found, settled = per_dataset(of_one, models, digests, sample)
@@ -125,15 +110,3 @@ def select_doubtful(parameters: tuple[Model, Array], data: Data, criterion: str,
     wanted = ~jnp.isfinite(known) | (jnp.arange(known.shape[1])[None] == best[:, None])
     winners, settled = select_each(models, data, known.shape[1], criterion, solver, True, wanted=wanted.any(0))
     return winners._replace(scores=jnp.where(wanted, winners.scores, known)), settled
-
-
-def select_tabled_traced(models: Model, data: Data, count: int, criterion: str, solver: Solver) -> Winners:
-    """Derivatives are those of the general route."""
-    fixed = lax.stop_gradient((models, data))
-    known = spread(select_tabled(*fixed, count, criterion)[0].scores, datasets(fixed))
-    found, _ = select_doubtful((fixed[0], known), fixed[1], criterion, solver)
-
-    def each(models: Model, data: Data) -> Winners:
-        return select_each(models, data, count, criterion, solver, True)[0]
-
-    return with_derivative(lambda push, *_: push(each), found, models, data)

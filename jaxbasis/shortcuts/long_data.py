@@ -8,21 +8,20 @@ from jaxbasis.fitting.estimate import Reported
 from jaxbasis.host.call import Call
 from jaxbasis.host.sizes import LONG
 from jaxbasis.shortcuts.fold import Fold, finish
-from jaxbasis.shortcuts.long_rows import bind_long, dataset
+from jaxbasis.shortcuts.sketch import bind_long, dataset
 from jaxbasis.solvers.solver import Solver
 
 
-def is_tall(call: Call, model: Model) -> bool:
+def applies(call: Call, model: Model) -> bool:
     if call.traced or call.n <= LONG:
         return False
     return all(term.placed(lambda: [np.zeros(0)]) is not None for term in model.basis.terms)
 
 
-def fit_tall(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
+def run(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
+    """It settles every dataset."""
     folds = []
     for index in range(call.count):
-        own = dataset(model, index)
-        fold = Fold(bind_long(own, data, index), by_gram=solver.hasty)
-        fold.add(data, index)
-        folds.append(fold)
+        folds.append(Fold(bind_long(dataset(model, index), data, index), by_gram=solver.has_fallback))
+        folds[-1].add(data, index)
     return call.narrowed(finish(folds))

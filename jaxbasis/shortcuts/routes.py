@@ -1,117 +1,153 @@
-"""Which kernels a call runs.
+"""Which routes `fit` and `select` take. Each list ends with the general path and its fallback, which settles all."""
 
-On the host each kernel hands the datasets that it cannot settle to a more careful one, which is traced only then.
-A traced call cannot wait to see, so its kernel holds the careful ones behind conditions.
-"""
-
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxbasis.core.mapping import mapped_responses
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import MANY_DATASETS, cost_of
 from jaxbasis.designs.model import Model
-from jaxbasis.fitting.diagonalised import prepare_smooth, smooth_shared, smooth_shared_or_each
+from jaxbasis.fitting.diagonalised import diagonalise_designs, smooth_responses
 from jaxbasis.fitting.estimate import Reported
-from jaxbasis.fitting.fit import fit_each
+from jaxbasis.fitting.fit import are_settled, factor_designs, fit_each, fit_responses
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.memory import check_memory
 from jaxbasis.host.precision import default_device
 from jaxbasis.host.program import compile_mode
-from jaxbasis.selection import projected as projection
+from jaxbasis.host.sizes import LONG
+from jaxbasis.host.traced import is_sharded
+from jaxbasis.selection.projected import factor_candidates, select_responses
 from jaxbasis.selection.select import Winners, select_each, sole_winner
-from jaxbasis.shortcuts.knot_sets import SETS_AT_ONCE, select_doubtful, select_tabled, select_tabled_traced
-from jaxbasis.shortcuts.long_data import fit_tall, is_tall
+from jaxbasis.shortcuts import knot_sets, long_data
+from jaxbasis.shortcuts.driver import Route, drive
+from jaxbasis.solvers.qr import QR
 from jaxbasis.solvers.solver import Solver
 
-# The most numbers that the orthonormal columns of all candidates may take up.
-_MOST_SHARED = 2**25
+# The most numbers that one design's orthonormal columns, of all candidates, may take up.
+_MOST_COLUMNS = 2**25
+# With several designs, work that costs as much as many fits repays itself from this many responses to each.
+_MANY_RESPONSES = 32
 # How many datasets the host looks at to see whether most have gaps.
 _GLANCE = 16
-# The knot table repays itself from about this many knot sets and this many observations on.
-_MANY_KNOT_SETS, _TABLE_PAYS = 64, 1024
 # Up to this many observations in all, tracing or compiling takes far longer than fitting.
 _SMALL = 2**16
 
 
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
-    room, short_cuts = _room_to_smooth(call, model), _has_short_cuts(model, solver)
+    room = _room_to_smooth(call, model)
     cost = room + (cost_of(model, data.x) if solver.closed_form else 2 * model.size)
-    shares = short_cuts and _can_share(call, model, data, 1)
-    if short_cuts and not shares and is_tall(call, model):
-        return fit_tall(call, model, data, solver)
-    _check_memory(call, model, 0 if shares else model.size * model.bandwidth, solver)
-    first, careful = (Kernel(fit_each, (solver, fallback)) for fallback in (_at_once(call, solver), True))
-    if found := _straight(call, careful, model, data, 2 * model.size + room):
-        return found[0]
-    if not shares:
-        found = call.map(first, model, data, cost=cost)
-    elif model.basis.is_penalised:
-        shared = call.map(Kernel(prepare_smooth), model._replace(smoothing=None), data._replace(y=None), cost=1)
-        if call.traced:
-            return call.map(Kernel(smooth_shared_or_each, (solver,)), (shared, model), data, cost=cost)
-        found = call.map(Kernel(smooth_shared), (shared, model.smoothing), data._replace(x=()), cost=1)
-    else:
-        shared = call.map(Kernel(projection.prepare_fit), model, data._replace(y=None), cost=1)
-        if call.traced:
-            return call.map(Kernel(projection.fit_shared_or_each, (solver,)), shared, data, cost=cost)[0]
-        found = call.map(Kernel(projection.fit_shared), shared, data._replace(x=()), cost=1)
-    if call.traced or found[1].all():
-        return found[0]
-    # Bound again, perhaps by the other way of running a kernel, knots that the batch shares could differ by rounding.
-    model = model._replace(basis=found[0].estimate.factorisation.model.basis)
-    if shares:
-        found = call.redo(found, first, model, data, cost=cost)
-    return call.redo(found, careful, model, data, cost=2 * model.size + room)[0]
+    routes = [
+        Route(Kernel(fit_each, (solver, False)), cost, hand_over=_with_bound_basis),
+        Route(
+            Kernel(fit_each, (solver, True)), cost if call.traced or not solver.has_fallback else 2 * model.size + room
+        ),
+    ][call.traced or not solver.has_fallback :]
+    call, by_design = _fit_by_design(call, model, data, solver, routes[-1])
+    if not by_design and _is_closed_form(model, solver) and long_data.applies(call, model):
+        return long_data.run(call, model, data, solver)
+    _check_memory(call, model, 0 if by_design and call.designs == 1 else model.size * model.bandwidth, solver)
+    return _evaluated(call, routes[-1], model, data) or drive(call, by_design + routes, model, data)
+
+
+def _fit_by_design(call: Call, model: Model, data: Data, solver: Solver, general: Route) -> tuple[Call, list[Route]]:
+    """The route that factors each design once, if designs have several responses. Also the call, so grouped."""
+    penalties, chooses = len(model.basis.penalised), model.basis.is_penalised and model.smoothing is None
+    # With one penalty, responses need not share their λ to share their design.
+    only_lambda_varies = call.designs > 1 and datasets((model.basis, data._replace(y=None))) == 1 < data.y.shape[0]
+    if penalties == 1 and only_lambda_varies and call.responses < _MANY_RESPONSES:
+        call, chooses = dataclasses.replace(call, design_batch=()), True
+    responses = _responses(call, model, data, solver, 1)
+    many, cost = responses >= _enough(call), _cost_by_design(call, model)
+    if chooses:
+        run, prepare = Kernel(smooth_responses, (not call.traced,)), Kernel(diagonalise_designs)
+        return call, [Route(run, cost, prepare, None, general.run, _with_bound_basis)] * (many and penalties == 1)
+    # On the host, a small call costs mostly its kernels' number, and a long dataset goes through in blocks.
+    if not many and (responses < 2 or not (call.traced or _SMALL < call.count * call.length <= call.count * LONG)):
+        return call, []
+    # QR settles any design, and spares each response a triangular solve.
+    prepare = Kernel(factor_designs, (QR() if many and (call.designs == 1 or responses >= 4 * model.size) else solver,))
+    return call, [Route(Kernel(fit_responses), cost, prepare, are_settled, None, _with_bound_basis)]
+
+
+def _with_bound_basis(found: Reported, model: Model) -> tuple[Reported, Model]:
+    """Bound again, and perhaps now compiled, knots that the batch shares could differ by rounding."""
+    return found, model._replace(basis=found.estimate.factorisation.model.basis)
 
 
 def run_select(
     call: Call, models: Model, real: np.ndarray, data: Data, criterion: str, solver: Solver, largest: int
 ) -> Winners:
     """`real` is `(candidates, p)`, and False for columns that are padding. `largest` is that of `select_each`."""
-    count = len(real)
-    # Every dataset also holds a score per candidate.
-    cost = cost_of(models, data.x) + count // call.length + _room_to_smooth(call, models)
-
-    # With many candidates some dataset nearly always needs the fallback, so a small call runs just that.
-    at_once = _at_once(call, solver) or call.count * call.length <= _SMALL
-    first, careful = (
-        Kernel(select_each, (count, criterion, solver, fallback, largest)) for fallback in (at_once, True)
-    )
-
-    short_cuts = _has_short_cuts(models, solver)
-    shares = short_cuts and _can_share(call, models, data, count)
-    if shares and models.basis.is_penalised and count == 1 and criterion != "loocv":
+    count, penalised = len(real), models.basis.is_penalised
+    shares = _responses(call, models, data, solver, count) >= _enough(call)
+    if shares and penalised and count == 1 and criterion != "loocv":
         only = jax.tree.map(lambda leaf: leaf[:][:, 0], models)
         return sole_winner(run_fit(call, only, data, solver).estimate, criterion)
-    _check_memory(call, models, count + (0 if shares else models.size * models.bandwidth), solver)
-    if shares and (found := _straight(call, careful, models, data, cost)):
-        return found[0]
-    if shares and not models.basis.is_penalised:
-        slots = np.where(real, np.cumsum(real).reshape(real.shape) - 1, real.sum())
-        layout = [index.astype(np.int32)[None] for index in (np.flatnonzero(real), slots)]
-        shared = call.map(Kernel(projection.prepare_candidates), (models, *layout), data._replace(y=None), cost=1)
-        wide = 1 + int(real.sum()) // call.length
-        if call.traced:
-            return call.map(Kernel(projection.select_shared_or_each, (criterion, solver)), shared, data, cost=wide)[0]
-        models = shared.projectors.factorisation.model
-        winners, settled = call.map(
-            Kernel(projection.select_shared, (criterion,)), shared, data._replace(x=()), cost=wide
+    by_design = shares and not penalised
+    _check_memory(
+        call, models, count + (0 if by_design and call.designs == 1 else models.size * models.bandwidth), solver
+    )
+    # Every dataset also holds a score per candidate.
+    cost = cost_of(models, data.x) + count // call.length + _room_to_smooth(call, models)
+    # With many candidates some dataset nearly always needs the fallback, so a small call runs just that.
+    direct = call.traced or not solver.has_fallback or call.count * call.length <= _SMALL
+    routes = [
+        Route(Kernel(select_each, (count, criterion, solver, each, largest)), cost) for each in (False, True)[direct:]
+    ]
+    if by_design:
+        run = Kernel(select_responses, (real.tobytes(), criterion, call.traced or call.designs > 1))
+        cost = int(real.sum()) // call.length + _cost_by_design(call, models, count)
+        first = Route(
+            run, cost, Kernel(factor_candidates, (real.tobytes(),)), are_settled, None, _with_own_factorisations
         )
-        if settled.all():
-            return winners
-        found = call.redo((winners.with_own_factorisations(), settled), first, models, data, cost=cost)
-    elif short_cuts and _is_tabled(call, models, count, criterion, solver):
-        return _select_tabled(call, models, data, count, criterion, solver)
-    else:
-        found = call.map(first, models, data, cost=cost)
-    return call.redo(found, careful, models, data, cost=cost)[0]
+        return _evaluated(call, routes[-1], models, data) or drive(call, [first, *routes], models, data)
+    if _is_closed_form(models, solver) and knot_sets.applies(call.n, models, count, criterion, solver):
+        # In float32 few sums of squares would survive their subtraction.
+        wide = call if call.traced else widest(call.batch, call.n)
+        found = drive(wide, knot_sets.routes(call, models, count, criterion, solver, routes[-1].run), models, data)
+        return found if call.traced else call.narrowed(found)
+    return drive(call, routes, models, data)
 
 
-def _straight(call: Call, careful: Kernel, parameters: Model, data: Data, cost: int) -> Any:
-    """A small batch with gaps would seldom be settled by its first kernel, and tracing each takes longer than its work.
+def _with_own_factorisations(found: Winners, models: Model) -> tuple[Winners, Model]:
+    own = found.with_own_factorisations()
+    # Where the responses shared every candidate's factorisation, those have their bases bound.
+    return own, found.factorisations.model if datasets((found.factorisations, models)) == 1 else models
+
+
+def _responses(call: Call, model: Model, data: Data, solver: Solver, candidates: int) -> int:
+    """How many responses each design has that could share its factor."""
+    if not _is_closed_form(model, solver) or candidates * model.size * call.length > _MOST_COLUMNS:
+        return 1
+    # A search has given each dataset a basis of its own.
+    if model.tuning is not None:
+        return 1
+    if call.traced:
+        # Sorting a sharded batch into designs would move it between devices.
+        if call.designs > 1 and is_sharded((model, data)):
+            return 1
+        return call.responses * mapped_responses(data.y, (model, data._replace(y=None)))
+    if call.responses == 1:
+        return 1
+    glance = data.y[np.linspace(0, data.y.shape[0] - 1, _GLANCE).astype(int)]
+    return call.responses if np.isnan(glance).any(1).mean() < 0.5 else 1
+
+
+def _enough(call: Call) -> int:
+    return MANY_DATASETS if call.designs == 1 else _MANY_RESPONSES
+
+
+def _cost_by_design(call: Call, model: Model, candidates: int = 1) -> int:
+    """With several designs, each chunk holds their columns too."""
+    return 1 if call.designs == 1 else 2 + 2 * candidates * model.size // call.responses
+
+
+def _evaluated(call: Call, fallback: Route, model: Model, data: Data) -> Any:
+    """A small batch with gaps would seldom be settled by its first route, and tracing each takes longer than its work.
 
     So it goes straight to the last, until it has been run so often that compiling repays. This is None from then on.
     """
@@ -122,7 +158,8 @@ def _straight(call: Call, careful: Kernel, parameters: Model, data: Data, cost: 
     if not any(np.isnan(each[:]).any() for each in (data.y, *data.x)):
         return None
     # Chunks that suit compiled code would leave NumPy's time to the overhead of its calls.
-    return call.map(careful, parameters, data, cost=-(-cost // 8), may_compile=False)
+    found = call.map(fallback.run, model, data, cost=-(-fallback.cost // 8), may_compile=False)
+    return found and found[0]
 
 
 def _check_memory(call: Call, model: Model, kept: int, solver: Solver) -> None:
@@ -133,43 +170,10 @@ def _check_memory(call: Call, model: Model, kept: int, solver: Solver) -> None:
     check_memory(f"Fitting {p:,} columns to {call.count:,} × {call.n:,} points", numbers * call.dtype.itemsize)
 
 
-def _is_tabled(call: Call, models: Model, count: int, criterion: str, solver: Solver) -> bool:
-    enough = count >= _MANY_KNOT_SETS and call.n >= _TABLE_PAYS
-    return enough and models.spline is not None and solver.hasty and criterion != "loocv"
-
-
-def _select_tabled(call: Call, models: Model, data: Data, count: int, criterion: str, solver: Solver) -> Winners:
-    cost = 32 + 1024 * SETS_AT_ONCE // call.length
-    if call.traced:
-        return call.map(Kernel(select_tabled_traced, (count, criterion, solver)), models, data, cost=cost)
-    # In float32 few sums of squares would survive their subtraction.
-    wide = widest(call.batch, call.n)
-    found = wide.map(Kernel(select_tabled, (count, criterion)), models, data, cost=cost)
-    doubtful = Kernel(select_doubtful, (criterion, solver))
-    return call.narrowed(wide.redo(found, doubtful, (models, found[0].scores), data, cost=2 * models.size)[0])
-
-
 def _room_to_smooth(call: Call, model: Model) -> int:
     """The numbers per observation that a few dense p × p matrices come to."""
     return 4 * model.size**2 // call.length if model.basis.is_penalised else 0
 
 
-def _at_once(call: Call, solver: Solver) -> bool:
-    """Whether the first kernel is already the careful one."""
-    return call.traced or not solver.hasty
-
-
-def _has_short_cuts(model: Model, solver: Solver) -> bool:
-    """A shared factor, the knot table and folding are all closed forms of plain least squares."""
+def _is_closed_form(model: Model, solver: Solver) -> bool:
     return model.family == "gaussian" and solver.closed_form
-
-
-def _can_share(call: Call, model: Model, data: Data, candidates: int) -> bool:
-    if data.y.shape[0] < MANY_DATASETS or datasets((model.basis, data.x, data.weights)) > 1:
-        return False
-    if candidates * model.size * call.length > _MOST_SHARED or len(model.basis.penalised) > 1:
-        return False
-    if call.traced:
-        return True
-    glance = data.y[np.linspace(0, data.y.shape[0] - 1, _GLANCE).astype(int)]
-    return np.isnan(glance).any(1).mean() < 0.5

@@ -20,7 +20,6 @@ from jaxtyping import Float
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, einsum
 from jaxbasis.core.pytree import choose_last, take_datasets
-from jaxbasis.core.rules import Push, with_derivative
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.families.family import Family
@@ -28,11 +27,11 @@ from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import loss_and_log_det_derivatives
 from jaxbasis.smoothing.ridge_form import Balance
 from jaxbasis.smoothing.solve import Problem, search_smoothing, standardised, strength
-from jaxbasis.solvers import irls, triangular
+from jaxbasis.solvers import implicit, irls
 from jaxbasis.solvers.cholesky import Unrefined
-from jaxbasis.solvers.elimination import solve_definite
 from jaxbasis.solvers.irls import Observations, Working
 from jaxbasis.solvers.solve import solve
+from jaxbasis.solvers.triangular import times_transpose
 
 # Each evaluation runs IRLS, so the search ends sooner than that for least squares. That leaves about 1e-6 in log λ.
 _LAST_GAIN = 1e-8
@@ -168,12 +167,7 @@ def as_optimum(options: Options, setting: Setting, rho: newton.Rho, inside: Arra
         own = setting.at(options, rho)
         return _score(options, own, irls.as_root(options.linearise, own.data, coef, kept), True)[1]
 
-    def rule(push: Push, rho: Array, inside: Array, *fixed: Any) -> Array:
-        units = jnp.broadcast_to(jnp.eye(len(rho), dtype=rho.dtype)[:, :, None], (len(rho), *rho.shape))
-        hessian = jax.vmap(lambda unit: jax.jvp(lambda rho: gradient(rho, *fixed), (rho,), (unit,))[1])(units)
-        return -solve_definite(hessian, push(lambda _, *fixed: gradient(rho, *fixed)), inside)
-
-    return with_derivative(rule, rho, inside, setting, lax.stop_gradient(coef), kept)
+    return implicit.as_root(gradient, rho, inside, setting, lax.stop_gradient(coef), kept)
 
 
 def _score(options: Options, setting: Setting, coef: Array, fallback: bool) -> tuple[Array, newton.Rho, Array]:
@@ -188,12 +182,12 @@ def _score(options: Options, setting: Setting, coef: Array, fallback: bool) -> t
         (_, weights), (_, steeper) = jax.jvp(lambda eta: family.slopes(data.y, eta, data.shape), (eta,), (1 + 0 * eta,))
         problem = with_penalty(data.design, data.weights * weights, jnp.zeros_like(eta), data.penalty)
         solution = solve(*problem, Unrefined(), fallback)._replace(coef=coef)
-        pivots, smoothed = solution.factor[:, :, 0], data.penalty > 0
+        pivots, smoothed = solution.factor.pivots, data.penalty > 0
         log_det = (jnp.log(jnp.where(pivots > 0, pivots, 1)) - jnp.log(jnp.where(smoothed, data.penalty, 1)) / 2).sum(1)
         free = ((pivots > 0) & ~smoothed).sum(1).astype(coef.dtype)
-        # Each row's weight moves the log-determinant by bᵀ(G + S)⁻¹b / 2. `pull` is what that makes of a change in the score.
-        half = triangular.inverse(jnp.moveaxis(solution.factor, 0, -1))
-        reach = data.weights * data.design.quadratic(einsum("ikb,jkb->ijb", half, half)) / 2
+        # A row's weight moves log_det by bᵀ(G + S)⁻¹b / 2. `pull` is what that makes of a change in the score.
+        half = solution.factor.inverse()
+        reach = data.weights * data.design.quadratic(times_transpose(half)) / 2
         pull = einsum("ikb,kb->ib", half, (half * data.design.rmatvec(reach * steeper)[:, None]).sum(0))
         if family.has_theta:
             moved = jax.jvp(lambda shape: family.slopes(data.y, eta, shape), (data.shape,), (data.shape,))[1]

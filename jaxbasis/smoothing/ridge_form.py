@@ -3,7 +3,7 @@
 What is left is to minimise `rest` + ‖z − Cγ‖² + Σ sⱼγⱼ², where s = Σₖ λₖdₖ is positive. That costs the same for any n.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,16 +11,16 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.core.arrays import divide, eps, if_any, opaque
-from jaxbasis.core.pytree import choose_last
+from jaxbasis.core.pytree import choose
 from jaxbasis.designs.design import Design, to_band, to_square
-from jaxbasis.solvers.cholesky import factorise
+from jaxbasis.solvers.cholesky import cholesky
+from jaxbasis.solvers.projection import centred
 from jaxbasis.solvers.qr import orthonormalise
-from jaxbasis.solvers.solver import centred
-from jaxbasis.solvers.squares import EXACT, rounding_squares
+from jaxbasis.solvers.rounding import EXACT, cholesky_is_safe, rounding_squares
 
 # Adding this many eps of its diagonal lets Cholesky factor a Gram matrix with empty knot intervals.
 _JITTER = {"float64": 1000, "float32": 0}
-# The Gram matrix serves if the rss is this many eps of y's squares, and if rounding errors grow by less than 1 / this.
+# The Gram matrix serves if the rss is this many eps of y's squares, and likewise each free column's squared pivot.
 _MARGIN = {"float64": 1e8, "float32": 1e4}
 # How far log λ may go below and above the range in which it balances the data of some column.
 _BELOW, _ABOVE = {"float64": 25, "float32": 14}, 14
@@ -85,19 +85,15 @@ def ridge_form(
 ) -> tuple[RidgeForm, Bool[Array, " batch"]]:
     """Also which datasets are settled. Without `fallback`, those for which the Gram matrix will not do are not."""
     total, (_, y) = (weights * y**2).sum(1), centred(design, weights, y)
-    *quick, settled = _by_cholesky(design, weights, y, penalised)
-    found = quick
-
-    def careful() -> list[Array]:
-        return choose_last(settled, quick, _by_qr(design, weights, y, penalised))
-
+    *found, settled = _by_cholesky(design, weights, y, penalised)
     if fallback:
-        found, settled = if_any(~settled, careful, lambda: quick), jnp.ones_like(settled)
-    factor, z, rest = found
-    q = int((~penalised).sum())
-    free = (factor[:q, 0] > 0).sum(0).astype(y.dtype)
+        direct = found
+        found = if_any(~settled, lambda: choose(settled, direct, _by_qr(design, weights, y, penalised)), lambda: direct)
+    factor, z, rest = found[0], found[1].T, found[2]
+    q, settled = int((~penalised).sum()), settled | fallback
+    free = factor.kept[:, :q].sum(1).astype(y.dtype)
     form = RidgeForm(
-        to_square(factor)[q:, q:],
+        factor.square()[q:, q:],
         z[q:],
         floored(rest, z[q:], total),
         n.astype(y.dtype),
@@ -107,7 +103,7 @@ def ridge_form(
     return form, settled
 
 
-def _by_cholesky(design: Design, weights: Array, y: Array, penalised: np.ndarray) -> list[Array]:
+def _by_cholesky(design: Design, weights: Array, y: Array, penalised: np.ndarray) -> list[Any]:
     gram, right = design.normal(weights, weights * y)
     order, q = np.argsort(penalised, kind="stable"), int((~penalised).sum())
     if (order != np.arange(len(order))).any():
@@ -117,15 +113,16 @@ def _by_cholesky(design: Design, weights: Array, y: Array, penalised: np.ndarray
         )
         right = right[order]
     jitter, margin = _JITTER[y.dtype.name] * eps(y), _MARGIN[y.dtype.name] * eps(y)
-    factor, z, growth = factorise(gram.at[q:, 0].multiply(1 + jitter), right, jnp.zeros_like(right))
+    factor, z, growth = cholesky(gram.at[q:, 0].multiply(1 + jitter), right)
     total = (weights * y**2).sum(1)
     rest = total - (z**2).sum(0)
-    clear = (factor[:q, 0] ** 2 >= margin * gram[:q, 0]).all(0) & (growth < (jnp.inf if jitter else 1 / margin))
-    return [factor, z, rest, clear & (rest >= margin * total)]
+    clear = (factor.pivots.T[:q] ** 2 >= margin * gram[:q, 0]).all(0)
+    clear &= jnp.isfinite(growth) if jitter else cholesky_is_safe(growth, "without rows")
+    return [factor, z.T, rest, clear & (rest >= margin * total)]
 
 
-def _by_qr(design: Design, weights: Array, y: Array, penalised: np.ndarray) -> list[Array]:
+def _by_qr(design: Design, weights: Array, y: Array, penalised: np.ndarray) -> list[Any]:
     q, factor, _ = orthonormalise(design, weights, penalised)
     y = jnp.sqrt(weights) * y
     z = (q * y[:, None]).sum(2)
-    return [factor, z.T, ((y - (q * z[:, :, None]).sum(1)) ** 2).sum(1)]
+    return [factor, z, ((y - (q * z[:, :, None]).sum(1)) ** 2).sum(1)]

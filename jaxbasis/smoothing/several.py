@@ -7,14 +7,12 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import einsum
 from jaxbasis.core.pytree import choose_last
 from jaxbasis.core.tracing import traced_once
-from jaxbasis.designs.design import to_band
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import Outcome, Standardised, derivatives, score
 from jaxbasis.smoothing.ridge_form import Balance, RidgeForm
-from jaxbasis.solvers import triangular
+from jaxbasis.solvers.triangular import Triangular, times_transpose
 
 
 @traced_once
@@ -23,13 +21,13 @@ def fit_at(form: RidgeForm, rho: newton.Rho) -> tuple[Outcome, Standardised]:
     penalty = parts.sum(0, keepdims=True)
     root = form.root / jnp.sqrt(penalty)
     rows, left = _factor_beside_identity(jnp.concatenate([root, form.z[:, None]], axis=1))
-    factor = to_band(rows[:, :-1], len(rows))
-    half = triangular.inverse(factor)
+    factor = Triangular.of_square(rows[:, :-1])
+    half = factor.inverse()
     coef = (half * rows[None, :, -1]).sum(1)
     rss = form.rest + ((form.z - (root * coef[None]).sum(1)) ** 2).sum(0)
     edf = form.free + (1 - (half**2).sum(1)).sum(0)
-    outcome = Outcome(form.rest + (left**2).sum(0), 2 * jnp.log(factor[:, 0]).sum(0), rss, edf)
-    return outcome, Standardised(coef, einsum("ikb,jkb->ijb", half, half), parts / penalty)
+    outcome = Outcome(form.rest + (left**2).sum(0), 2 * jnp.log(factor.pivots).sum(1), rss, edf)
+    return outcome, Standardised(coef, times_transpose(half), parts / penalty)
 
 
 def _factor_beside_identity(system: Float[Array, "m m+1 batch"]) -> tuple[Array, Float[Array, "m batch"]]:

@@ -1,7 +1,4 @@
-"""Penalised least squares at a given λ or at the best one, and the derivative of that choice.
-
-No search is differentiated. At its end the score's gradient g in ρ = log λ is 0, so dρ = −H⁻¹ dg with ρ held fixed.
-"""
+"""Penalised least squares at a given λ or at the best one, and the derivative of that choice."""
 
 import functools
 import math
@@ -12,20 +9,21 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import divide, einsum, root
+from jaxbasis.core.arrays import divide, root
 from jaxbasis.core.pytree import datasets
-from jaxbasis.core.rules import Push, with_derivative, worth_keeping
+from jaxbasis.core.rules import worth_keeping
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.smoothing import newton, one, several
 from jaxbasis.smoothing.criteria import Outcome, Standardised, derivatives
 from jaxbasis.smoothing.ridge_form import Balance, balance_of, floored, ridge_form
-from jaxbasis.solvers import triangular
+from jaxbasis.solvers import implicit
 from jaxbasis.solvers.cholesky import Cholesky
-from jaxbasis.solvers.elimination import solve_definite
+from jaxbasis.solvers.projection import squares_of
 from jaxbasis.solvers.solve import solve
-from jaxbasis.solvers.solver import Solution, Solver, squares_of
+from jaxbasis.solvers.solver import Solution, Solver
+from jaxbasis.solvers.triangular import Triangular, times_transpose
 
 # Residuals of size 1 at this many points say that the noise is of that size.
 _SURE = 2000
@@ -54,12 +52,16 @@ def leaves_room(total_weight: Array) -> Array:
 def solve_at(
     problem: Problem, lam: Array, solver: Solver, fallback: bool, keep: bool = False
 ) -> tuple[Solution, Array]:
-    """The solution, whose factor is that of BᵀWB + S, and the degrees of freedom that each column loses to S."""
+    """The solution, whose factor is that of BᵀWB + S, and its `lost_df`."""
     design, weights, y, _, penalty = problem
     total = strength(lam, penalty).sum(1)
     found = solve(*with_penalty(design, weights, y, total), solver, fallback, keep)
-    lost = total * (triangular.inverse(jnp.moveaxis(found.factor, 0, -1)) ** 2).sum(1).T
-    return found._replace(squares=squares_of(design, weights, y, found.coef.T)), lost
+    return found._replace(squares=squares_of(design, weights, y, found.coef.T)), lost_df(found.factor, total)
+
+
+def lost_df(factor: Triangular, penalty: Float[Array, "batch p"]) -> Float[Array, "batch p"]:
+    """The degrees of freedom that each column loses to S: the diagonal of (BᵀWB + S)⁻¹S."""
+    return penalty * (factor.inverse() ** 2).sum(1).T
 
 
 def search_smoothing(
@@ -95,12 +97,11 @@ def best_smoothing(
     found, balance, settled = search_smoothing(problem, penalised, criterion, fallback)
     rho, inside = worth_keeping((found.rho, (found.rho > balance.bounds[0]) & (found.rho < balance.bounds[1])))
 
-    def rule(push: Push, rho: Array, inside: Array, problem: Problem) -> Array:
-        hessian = _derivatives(problem, rho, penalised, criterion)[1]
-        moved = push(lambda _, problem: _derivatives(problem, rho, penalised, criterion)[0])
-        return -solve_definite(hessian, moved, inside & jnp.isfinite(hessian).all((0, 1))[None])
+    def derivative(order: int) -> Any:
+        return lambda rho, problem: _derivatives(problem, rho, penalised, criterion)[order - 1]
 
-    return jnp.exp(with_derivative(rule, rho, inside, problem)).T, found.done & _in_range(rho, balance), settled
+    lam = jnp.exp(implicit.as_root(derivative(1), rho, inside, problem, jacobian=derivative(2))).T
+    return lam, found.done & _in_range(rho, balance), settled
 
 
 def _in_range(rho: newton.Rho, balance: Balance) -> Bool[Array, " batch"]:
@@ -114,10 +115,8 @@ def standardised(solution: Solution, lam: Array, penalty: Array, penalised: np.n
     columns = np.flatnonzero(penalised)
     parts = jnp.moveaxis(strength(lam, penalty), 0, -1)[:, columns]
     total = parts.sum(0)
-    half = root(total)[:, None] * triangular.inverse(jnp.moveaxis(solution.factor, 0, -1))[columns]
-    return Standardised(
-        root(total) * solution.coef.T[columns], einsum("ikb,jkb->ijb", half, half), divide(parts, total[None])
-    )
+    half = root(total)[:, None] * solution.factor.inverse()[columns]
+    return Standardised(root(total) * solution.coef.T[columns], times_transpose(half), divide(parts, total[None]))
 
 
 def _derivatives(problem: Problem, rho: Array, penalised: np.ndarray, criterion: str) -> Any:
@@ -126,7 +125,7 @@ def _derivatives(problem: Problem, rho: Array, penalised: np.ndarray, criterion:
     solution, lost = solve_at(problem, lam, Cholesky(), fallback=True)
     fit, kept = (
         standardised(solution, lam, problem.penalty, penalised),
-        (solution.factor[:, :, 0] > 0).astype(rho.dtype),
+        solution.factor.kept.astype(rho.dtype),
     )
     # Only ratios to the rss matter, so it is taken as the unit.
     rss = floored(solution.squares.rss, fit.coef, solution.squares.total)

@@ -10,17 +10,16 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide, einsum, eps, if_any
-from jaxbasis.core.pytree import choose, take_datasets
+from jaxbasis.core.arrays import einsum
+from jaxbasis.core.pytree import take_datasets
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Band, Design, to_band, to_square
-from jaxbasis.solvers import triangular
+from jaxbasis.solvers.projection import Projector, project, weighted
 from jaxbasis.solvers.qr import QR
-from jaxbasis.solvers.solver import Solution, Solver, has_cancelled, rounding_floor, squares_of
-from jaxbasis.solvers.squares import Squares
+from jaxbasis.solvers.rounding import least_norms
+from jaxbasis.solvers.solver import Solution, Solver
+from jaxbasis.solvers.triangular import Triangular
 
-# Up to this growth of rounding errors, float64 coefficients have 13 digits without refinement.
-HARMLESS_GROWTH = 1e3
 # QR takes the doubtful datasets in blocks whose columns hold about this many numbers.
 _FALLBACK_BLOCK = 2**18
 # A factor with more diagonals than these is found by matrix products.
@@ -31,56 +30,49 @@ _WIDE = 100
 class Cholesky(Solver):
     """The default solver. It refines its answer where digits were lost, and gives near-collinear datasets to `QR`."""
 
-    hasty: ClassVar[bool] = True
-    refines: ClassVar[bool] = True
+    has_fallback: ClassVar[bool] = True
+    refine: ClassVar[bool | None] = None
+
+    def factorise(self, design: Design, weights: Array) -> Projector:
+        return _factorise(design, weights, weights)[0]
 
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
-        weighted_y = y if weights.dtype == bool else weights * y
-        weights = weights.astype(y.dtype)
-        gram, right = design.normal(weights, weighted_y)
-        total_weight, weighted_sum = _constant_sums(design, gram, right, weights, y)
-        factor, projected, growth = factorise(gram, right, rounding_floor(design, total_weight).T)
-        coef = triangular.backward(factor, projected)
-        total = (weighted_y * y).sum(1)
-        squares = Squares(total - (projected**2).sum(0), total - divide(weighted_sum**2, total_weight), total)
-        # Past this growth one step of refinement no longer restores every digit.
-        settled = growth < eps(y) ** -0.5
-
-        def refined() -> tuple[Array, Squares]:
-            better = coef + triangular.solve_gram(factor, design.rmatvec(weights * (y - design.matvec(coef))))
-            return better.T, squares_of(design, weights, y, better)
-
-        if not self.refines:
-            answer = coef.T, squares
-        elif len(y) == 1 or y.dtype == jnp.float32:
-            answer = refined()
-        else:
-            size = total + (coef**2 * gram[:, 0]).sum(0)
-            rough = settled & ((growth > HARMLESS_GROWTH) | has_cancelled(squares.rss, size, y.shape[1]))
-            answer = if_any(rough, lambda: choose(rough, refined(), (coef.T, squares)), lambda: (coef.T, squares))
-        solution = Solution(
-            *answer, jnp.moveaxis(factor, -1, 0), jnp.zeros_like(total), settled, jnp.ones_like(settled)
-        )
-        return _settle(solution, design, weights, y) if fallback else solution
+        projector, z = _factorise(design, weights.astype(y.dtype), weighted(weights, y))
+        coef, squares = project(design, weights, y, projector, z, self.refine)
+        settled = projector.settled
+        solution = Solution(coef, squares, projector.factor, projector.null_tolerance, settled, jnp.ones_like(settled))
+        return _fall_back(solution, design, weights.astype(y.dtype), y) if fallback else solution
 
 
 class Unrefined(Cholesky):
     """For a caller that needs only half the digits of ω, and takes the residuals itself."""
 
-    refines: ClassVar[bool] = False
+    refine: ClassVar[bool | None] = False
+
+
+def _factorise(design: Design, weights: Array, weighted_y: Array) -> tuple[Projector, Float[Array, "p batch"]]:
+    """Also y's coordinates, which come from the same pass over the data, and the same elimination."""
+    gram, right = design.normal(weights, weighted_y)
+    if design.constant is None:
+        total_weight = design.total_weight(weights)
+    else:
+        total_weight = gram[0, 0] if design.constant == "first" else 2 * gram.sum((0, 1)) - gram[:, 0].sum(0)
+    factor, z, growth = cholesky(gram, right, least_norms(design, total_weight).T)
+    return Projector(factor, jnp.zeros_like(growth), None, growth, gram[:, 0].T), z
 
 
 @traced_once
-def factorise(gram: Band, right: Float[Array, "p batch"], floor: Float[Array, "p batch"]) -> tuple[Band, Array, Array]:
+def cholesky(gram: Band, right: Array | None = None, floor: Array | None = None) -> tuple[Triangular, Array, Array]:
     """R with RᵀR = `gram`, R⁻ᵀ`right`, and by how much a solve with R magnifies rounding errors.
 
     Pivots alone can hide ill conditioning. So, as in LINPACK, Rᵀt = ±√diag(gram) is solved on the way with the signs
     that make t grow, and the growth is the largest t². It is inf where a pivot fell under `floor`. A column that is
     exactly zero is dropped at no risk.
     """
+    right, floor = (jnp.zeros_like(gram[:, 0]) if each is None else each for each in (right, floor))
     rows = (_by_products if gram.shape[1] > _WIDE else _by_updates)(gram, right, floor)
     growth = jnp.where((rows[:, 2] > 0) | (gram[:, 0] == 0), rows[:, 1] ** 2, jnp.inf).max(0)
-    return rows[:, 2:], rows[:, 0], growth
+    return Triangular.of_band(rows[:, 2:]), rows[:, 0], growth
 
 
 def _next_row(given: Array, taken: Array, pivot: Any, least: Array) -> Array:
@@ -118,16 +110,7 @@ def _by_products(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+wi
     return jnp.concatenate([rows[:, :2], to_band(rows[:, 2:], width)], axis=1)
 
 
-def _constant_sums(design: Design, gram: Band, right: Array, weights: Array, y: Array) -> tuple[Array, Array]:
-    """Σw and Σwy, read off the normal equations where they hold them."""
-    if design.constant == "first":
-        return gram[0, 0], right[0]
-    if design.constant == "sum":
-        return 2 * gram.sum((0, 1)) - gram[:, 0].sum(0), right.sum(0)
-    return design.total_weight(weights), (weights * y).sum(1)
-
-
-def _settle(solution: Solution, design: Design, weights: Array, y: Array) -> Solution:
+def _fall_back(solution: Solution, design: Design, weights: Array, y: Array) -> Solution:
     """Give the unsettled datasets to QR, a block at a time. With none, this costs nothing, under `vmap` too."""
     count, n = y.shape
     block = min(max(_FALLBACK_BLOCK // (n * design.size), 1), -(-count // 8))

@@ -15,9 +15,10 @@ from jaxbasis.core.arrays import divide, eps, matmul, root
 from jaxbasis.core.pytree import per_dataset
 from jaxbasis.core.tracing import as_written
 from jaxbasis.designs.design import Design
-from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Cholesky
-from jaxbasis.solvers.solver import Progress, Solution, Solver, centred, squares_of
+from jaxbasis.solvers.projection import centred, squares_of
+from jaxbasis.solvers.solver import Progress, Solution, Solver
+from jaxbasis.solvers.triangular import Triangular
 
 # A hundredth, and in float32 a tenth, of what `cross_check` allows.
 _DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-4}
@@ -72,7 +73,7 @@ class Descent(Solver):
         self,
         design: Design,
         weights: Array,
-        factor: Array,
+        factor: Triangular,
         level: Array,
         loss: Callable[..., Array],
         arguments: Any,
@@ -83,13 +84,13 @@ class Descent(Solver):
         `weights` scale the columns. The default optimiser moves no fitted value by more than `longest` in a step.
         """
 
-        def one(columns: Array, ones: Array, weights: Array, factor: Array, level: Array, arguments: Any) -> Any:
+        def one(columns: Array, ones: Array, weights: Array, factor: Triangular, level: Array, arguments: Any) -> Any:
             return self._descend(
                 columns,
                 ones,
                 design.constant,
                 weights,
-                factor[:, :, None],
+                Triangular(factor.band[None]),
                 level,
                 lambda f: loss(f, *arguments),
                 longest,
@@ -103,7 +104,7 @@ class Descent(Solver):
         ones: Array,
         constant: str | None,
         weights: Array,
-        factor: Array,
+        factor: Triangular,
         level: Array,
         loss_at: Callable[[Array], Array],
         longest: float | None,
@@ -114,7 +115,7 @@ class Descent(Solver):
         spread = root(loss_at(jnp.zeros_like(weights)))
         means = divide(matmul(columns, weights * ones), total).at[0].set(0) * (constant == "first")
         norms = jnp.sqrt((weights[None] * (columns - means[:, None] * ones[None]) ** 2).sum(1))
-        scales = jnp.where(factor[:, 0, 0] > 0, divide(1, norms), 0)
+        scales = jnp.where(factor.kept[0], divide(1, norms), 0)
 
         def coef_of(theta: Array) -> Array:
             return (scales * theta).at[0].add(-(means * scales * theta).sum())
@@ -126,7 +127,7 @@ class Descent(Solver):
             coef, pull_back = jax.vjp(coef_of, theta)
             loss, gradient = jax.value_and_grad(loss_of)(coef)
             # With g the gradient in ω, ‖R⁻ᵀg‖ / 2 is the distance of the fitted values from their optimum.
-            distance = jnp.sqrt((triangular.forward(factor, gradient[:, None]) ** 2).sum()) / 2
+            distance = jnp.sqrt((factor.forward(gradient[:, None]) ** 2).sum()) / 2
             return loss, pull_back(gradient)[0], distance <= tol
 
         def shortened(step: Array) -> Array:

@@ -1,13 +1,15 @@
-"""Small systems that need not be symmetric or positive definite, with the batch last."""
+"""Small dense systems, with the batch last."""
 
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import eps
+from jaxbasis.core.arrays import divide, eps, root
+from jaxbasis.designs.design import to_band
+from jaxbasis.solvers.cholesky import cholesky
 
 
 def invert_definite(matrix: Float[Array, "k k batch"], inside: Any = True) -> Float[Array, "k k batch"]:
@@ -33,3 +35,15 @@ def solve_definite(
 ) -> Float[Array, "k batch"]:
     """matrix⁻¹ values among those that are `moving`."""
     return (invert_definite(matrix, moving[:, None] & moving[None]) * jnp.where(moving, values, 0)[None]).sum(1)
+
+
+def solve_equilibrated(matrix: Array, values: Array, moving: Array) -> Array:
+    """The same for entries of any size."""
+    scale = lax.stop_gradient(divide(1, root(jnp.diagonal(matrix).T)))
+    return scale * solve_definite(scale[:, None] * matrix * scale[None], scale * values, moving)
+
+
+def solve_symmetric(matrix: Array, values: Array, moving: Array | None = None) -> Array:
+    """The same by Cholesky, with 0 for any entry along which the matrix is not positive."""
+    matrix = matrix if moving is None else jnp.where(moving[:, None] & moving[None], matrix, 0)
+    return cholesky(to_band(matrix, len(matrix)))[0].solve_gram(values)

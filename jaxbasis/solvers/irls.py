@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide, eps, if_any, root
+from jaxbasis.core.arrays import divide, eps, if_any
 from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import choose, spread, take_datasets
-from jaxbasis.core.rules import Push, with_derivative
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
+from jaxbasis.solvers import implicit
 from jaxbasis.solvers.cholesky import Unrefined
-from jaxbasis.solvers.elimination import solve_definite
+from jaxbasis.solvers.elimination import solve_equilibrated
 
 # A step is too short to matter once it moves no η by this many of the problem's units.
 _ARRIVED = {"float64": 1e-4, "float32": 3e-3}
@@ -95,9 +94,7 @@ def iterate(
     def advance(index: Any, state: _State) -> _State:
         own, trial = take_datasets(data, index), state.coef + state.step
         score, weights, unit = linearise(own, eta := own.eta(trial))
-        problem = own.design, weights, divide(score, weights)
-        if own.penalty is not None:
-            problem = with_penalty(*problem, own.penalty, -trial)
+        problem = with_penalty(own.design, weights, divide(score, weights), own.penalty, -trial)
         step = Unrefined().minimise(*problem, fallback).coef
         moves = jnp.where(own.weights > 0, own.design.matvec(step.T), 0)
         length = abs(moves).max(1) / unit
@@ -143,15 +140,8 @@ def iterate(
 def as_root(linearise: Linearise, data: Observations, coef: Array, kept: Bool[Array, "batch p"]) -> Array:
     """`coef`, with the derivative that follows from Bᵀ score − Sω staying 0."""
 
-    def imbalance(data: Observations, coef: Array) -> Float[Array, "p batch"]:
-        pull = data.design.rmatvec(linearise(data, data.eta(coef)).score)
-        return pull if data.penalty is None else pull - (data.penalty * coef).T
+    def gradient(coef: Float[Array, "p batch"], data: Observations) -> Float[Array, "p batch"]:
+        pull = data.design.rmatvec(linearise(data, data.eta(coef.T)).score)
+        return -pull if data.penalty is None else data.penalty.T * coef - pull
 
-    def rule(push: Push, coef: Array, data: Observations, kept: Array) -> Array:
-        units = jnp.broadcast_to(jnp.eye(coef.shape[1], dtype=coef.dtype)[:, None], (coef.shape[1], *coef.shape))
-        jacobian = -jax.vmap(jax.linearize(lambda coef: imbalance(data, coef), coef)[1], out_axes=1)(units)
-        scale = lax.stop_gradient(divide(1, root(jnp.diagonal(jacobian).T)))
-        moved = scale * push(lambda data, _: imbalance(data, coef))
-        return (scale * solve_definite(scale[:, None] * jacobian * scale[None], moved, kept.T)).T
-
-    return with_derivative(rule, coef, data, spread(kept, len(coef)))
+    return implicit.as_root(gradient, coef.T, spread(kept, len(coef)).T, data, solve=solve_equilibrated).T

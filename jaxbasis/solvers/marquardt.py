@@ -5,12 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
 
 from jaxbasis.core.arrays import divide, matmul
-from jaxbasis.designs.design import to_band
-from jaxbasis.solvers import triangular
-from jaxbasis.solvers.cholesky import factorise
+from jaxbasis.solvers.elimination import solve_symmetric
 
 _FIRST_DAMPING = 1e-2
 # Parameters come scaled so that 1 is a large move. A longer step than this is apt to skip a basin, unless the
@@ -60,7 +57,7 @@ def levenberg_marquardt() -> Any:
             lambda new, old: jnp.where(better, new, old), (params, value, updates, curvature), tuple(state[:4])
         )
         scale = jnp.maximum(state.scale, jnp.diag(curvature))
-        step = -solve_symmetric(curvature + jnp.diag(damping * scale), grad)
+        step = -solve_symmetric((curvature + jnp.diag(damping * scale))[:, :, None], grad[:, None])[:, 0]
         # Later a faint parameter means that two terms have run together, and a leap would lose one of them.
         reach = jnp.sqrt(divide(value, jnp.diag(curvature)))
         at_start = jnp.where(reach > _FAINT, reach / 3, _LONGEST_STEP)
@@ -80,10 +77,3 @@ def levenberg_marquardt() -> Any:
 def has_run_off(states: _State) -> Array:
     """For a batch of states: whether some parameter has lost nearly all the effect that it once had."""
     return (jnp.diagonal(states.curvature, 0, 1, 2) < 1e-4 * states.scale).any(1)
-
-
-def solve_symmetric(matrix: Float[Array, "q q"], vector: Float[Array, " q"]) -> Float[Array, " q"]:
-    """matrix⁻¹ vector, with 0 for any parameter along which the matrix is not positive."""
-    zeros = jnp.zeros_like(vector)[:, None]
-    factor, _, _ = factorise(to_band(matrix[:, :, None], len(matrix)), zeros, zeros)
-    return triangular.solve_gram(factor, vector[:, None])[:, 0]

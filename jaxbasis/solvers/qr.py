@@ -13,9 +13,11 @@ from jaxbasis.bases.ranges import ROUNDING
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, einsum, eps
 from jaxbasis.core.tracing import traced_once
-from jaxbasis.designs.design import Band, Design, to_band
-from jaxbasis.solvers import triangular
-from jaxbasis.solvers.solver import Solution, Solver, centred, rounding_floor, squares_of
+from jaxbasis.designs.design import Design
+from jaxbasis.solvers.projection import Projector, project
+from jaxbasis.solvers.rounding import least_norms
+from jaxbasis.solvers.solver import Solution, Solver
+from jaxbasis.solvers.triangular import Triangular
 
 # A column is dropped when less than this share of its centred norm is left. The first is R's.
 _COLLINEAR = {"float64": 1e-7, "float32": 1e-4}
@@ -25,31 +27,25 @@ _COLLINEAR = {"float64": 1e-7, "float32": 1e-4}
 class QR(Solver):
     """Least squares by QR. Slower than `Cholesky`, which calls on it wherever it is needed."""
 
-    def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
+    def factorise(self, design: Design, weights: Array) -> Projector:
         q, factor, null_tolerance = orthonormalise(design, weights)
+        return Projector(factor, null_tolerance, q * jnp.sqrt(weights)[:, None])
 
-        def fit(values: Array) -> Array:
-            return triangular.backward(factor, (q * (jnp.sqrt(weights) * values)[:, None]).sum(2).T)
-
-        # With some splines dropped, the others might make up a large mean only by huge coefficients.
-        level, left = centred(design, weights, y) if design.constant == "sum" else (jnp.zeros_like(y[:, 0]), y)
-        coef = fit(left) + level[None]
-        coef += fit(y - design.matvec(coef))
-        done = jnp.ones(len(y), bool)
-        return Solution(
-            coef.T, squares_of(design, weights, y, coef), jnp.moveaxis(factor, -1, 0), null_tolerance, done, done
-        )
+    def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
+        projector, done = self.factorise(design, weights), jnp.ones(len(y), bool)
+        coef, squares = project(design, weights, y, projector, refine=True)
+        return Solution(coef, squares, projector.factor, projector.null_tolerance, done, done)
 
 
 def orthonormalise(
     design: Design, weights: Array, penalised: np.ndarray | None = None
-) -> tuple[Float[Array, "batch p n"], Band, Float[Array, " batch"]]:
-    """Q and R with √W B = QR, where a dropped column of Q is 0, and the slack.
+) -> tuple[Float[Array, "batch p n"], Triangular, Float[Array, " batch"]]:
+    """Q and R with √W B = QR, where a dropped column of Q is 0, and a `Projector`'s null tolerance.
 
     Columns marked `penalised` go last, and are dropped only when nothing but rounding is left of them.
     """
     dense, root, live = design.dense(), jnp.sqrt(weights)[:, None], design.info.live
-    floor, share = rounding_floor(design, design.total_weight(weights)), _COLLINEAR[weights.dtype.name]
+    floor, share = least_norms(design, design.total_weight(weights)), _COLLINEAR[weights.dtype.name]
     if penalised is not None:
         order = np.argsort(penalised, kind="stable")
         dense, live, floor = dense[:, order], live[:, order], floor[:, order]
@@ -62,8 +58,8 @@ def orthonormalise(
         centred = _norm(columns - means[:, :, None] * constant)
     least = jnp.where(live, jnp.maximum(share * centred, floor + ROUNDING * eps(norms) * norms), jnp.inf)
     q, r = _gram_schmidt(columns, least)
-    factor = to_band(r, design.bandwidth)
-    along_null = einsum("pkb,bpn->bkn", triangular.null_vectors(factor), jnp.where(root > 0, dense, 0))
+    factor = Triangular.of_square(r, design.bandwidth)
+    along_null = einsum("bpk,bpn->bkn", factor.null_vectors(), jnp.where(root > 0, dense, 0))
     return q, factor, abs(along_null).max((1, 2))
 
 

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import divide, einsum, if_any, root
+from jaxbasis.core.arrays import divide, if_any, root
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.penalised import with_penalty
-from jaxbasis.solvers import triangular
 from jaxbasis.solvers.cholesky import Unrefined
 from jaxbasis.solvers.irls import Observations, Working, usual_weight
+from jaxbasis.solvers.triangular import Triangular, times_transpose
 
 # A row may have reached its limit if it has less than this much deviance to lose.
 _VANISHED = {"float64": 1e-6, "float32": 1e-4}
@@ -58,10 +58,10 @@ def _find(data: Observations, score: Array, information: Array) -> Separation:
         pull = side * (1.5 + jnp.sin(jnp.arange(side.shape[1], dtype=side.dtype))[None] / 2)
         weights = jnp.where(faint, weight, information)
         problem = data.design, weights, jnp.where(faint, pull, 0)
-        step = Unrefined().minimise(*(problem if data.penalty is None else with_penalty(*problem, data.penalty)), True)
+        step = Unrefined().minimise(*with_penalty(*problem, data.penalty), True)
         # The others gave way a little. Asking for the same moves again leaves the square of that.
         asked = data.design.rmatvec(jnp.where(faint, weight * data.design.matvec(step.coef.T), 0))
-        direction = triangular.solve_gram(jnp.moveaxis(step.factor, 0, -1), asked)
+        direction = step.factor.solve_gram(asked)
         moves = data.design.matvec(direction)
         reach = jnp.where(faint, side * moves, 0).max(1, keepdims=True)
         free = (reach > 0.5) & ((information * moves**2).sum(1, keepdims=True) < 100 * least * reach**2)
@@ -72,15 +72,12 @@ def _find(data: Observations, score: Array, information: Array) -> Separation:
     return if_any(faint, probe, lambda: no_separation(data))
 
 
-def silent_df(
-    data: Observations, separation: Separation, factor: Float[Array, "batch p width"]
-) -> Float[Array, " batch"]:
+def silent_df(data: Observations, separation: Separation, factor: Triangular) -> Float[Array, " batch"]:
     """The residual degrees of freedom of the separated rows. They fit exactly, and so say nothing of a dispersion."""
     rows, weight, factor = separation.rows, separation.weight, lax.stop_gradient(factor)
 
     def count() -> Array:
-        half = triangular.inverse(jnp.moveaxis(factor, 0, -1))
-        leverage = weight * lax.stop_gradient(data.design).quadratic(einsum("ikb,jkb->ijb", half, half))
+        leverage = weight * lax.stop_gradient(data.design).quadratic(times_transpose(factor.inverse()))
         return jnp.where(rows, (1 if data.counts is None else lax.stop_gradient(data.counts)) - leverage, 0).sum(1)
 
     return if_any(rows, count, lambda: jnp.zeros_like(weight[:, 0]))

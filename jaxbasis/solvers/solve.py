@@ -13,10 +13,10 @@ from jax import Array, lax
 from jaxbasis.core.arrays import einsum, inner_products
 from jaxbasis.core.pytree import datasets
 from jaxbasis.core.rules import Push, with_derivative, worth_keeping
-from jaxbasis.designs.design import Band, Design, to_band, to_square
-from jaxbasis.solvers import triangular
-from jaxbasis.solvers.solver import Solution, Solver, squares_of
-from jaxbasis.solvers.squares import Squares
+from jaxbasis.designs.design import Design
+from jaxbasis.solvers.projection import Projector, Squares, project, squares_of
+from jaxbasis.solvers.solver import Solution, Solver
+from jaxbasis.solvers.triangular import Triangular
 
 
 def solve(design: Design, weights: Array, y: Array, solver: Solver, fallback: bool, keep: bool = False) -> Solution:
@@ -28,15 +28,27 @@ def solve(design: Design, weights: Array, y: Array, solver: Solver, fallback: bo
     weights, y = jnp.broadcast_to(weights, shape), jnp.broadcast_to(y, shape)
     found = solver.minimise(*lax.stop_gradient((design, weights, y)), fallback)
     found = worth_keeping(found) if keep else found
-    factor = jnp.moveaxis(found.factor, 0, -1)
-    coef, squares = with_derivative(_solution_rule, (found.coef.T, found.squares), factor, design, weights, y)
-    return found._replace(coef=coef.T, squares=squares, factor=jnp.moveaxis(as_factor(factor, design, weights), -1, 0))
+    coef, squares = with_derivative(_solution_rule, (found.coef, found.squares), found.factor, design, weights, y)
+    return found._replace(coef=coef, squares=squares, factor=as_factor(found.factor, design, weights))
 
 
-def _solution_rule(push: Push, answer: Any, factor: Band, design: Design, weights: Array, _y: Array) -> Any:
-    coef, kept = answer[0], factor[:, 0] > 0
+def factorise(design: Design, weights: Array, solver: Solver) -> Projector:
+    """The first half of `solve`, for designs that have several responses."""
+    weights = jnp.broadcast_to(weights, (datasets((design, weights)), weights.shape[1]))
+    projector = solver.factorise(*lax.stop_gradient((design, weights)))
+    return projector._replace(factor=as_factor(projector.factor, design, weights))
 
-    def with_coef_fixed(_factor: Band, design: Design, weights: Array, y: Array) -> tuple[Array, Squares]:
+
+def solve_factored(design: Design, weights: Array, y: Array, projector: Projector) -> tuple[Array, Squares]:
+    """The second half, for one design and its responses."""
+    found = worth_keeping(project(*lax.stop_gradient((design, weights, y, projector))))
+    return with_derivative(_solution_rule, found, lax.stop_gradient(projector.factor), design, weights, y)
+
+
+def _solution_rule(push: Push, answer: Any, factor: Triangular, design: Design, weights: Array, _y: Array) -> Any:
+    coef, kept = answer[0].T, factor.kept.T
+
+    def with_coef_fixed(_factor: Triangular, design: Design, weights: Array, y: Array) -> tuple[Array, Squares]:
         # ω minimises rss, so moving it would change that by nothing to first order.
         return design.rmatvec(weights * (y - design.matvec(coef))), squares_of(design, weights, y, coef)
 
@@ -44,23 +56,23 @@ def _solution_rule(push: Push, answer: Any, factor: Band, design: Design, weight
         return jnp.where(kept, design.rmatvec(weights * design.matvec(jnp.where(kept, vector, 0))), 0)
 
     d_score, d_squares = push(with_coef_fixed)
-    d_coef = lax.custom_linear_solve(gram_times, d_score, lambda _, v: triangular.solve_gram(factor, v), symmetric=True)
-    return d_coef, d_squares
+    d_coef = lax.custom_linear_solve(gram_times, d_score, lambda _, v: factor.solve_gram(v), symmetric=True)
+    return d_coef.T, d_squares
 
 
-def as_factor(factor: Band, design: Design, weights: Array) -> Band:
+def as_factor(factor: Triangular, design: Design, weights: Array) -> Triangular:
     """`factor`, with the derivative that it has as the triangular factor of BᵀWB."""
     return with_derivative(_factor_rule, factor, design, weights)
 
 
-def _factor_rule(push: Push, factor: Band, _design: Design, _weights: Array) -> Band:
+def _factor_rule(push: Push, factor: Triangular, _design: Design, _weights: Array) -> Triangular:
     # With K = R⁻¹ on the columns kept, R = KᵀG and KᵀGK = I. So dK = −KU, where U + Uᵀ = Kᵀ dG K and U is triangular.
     def gram(design: Design, weights: Array) -> Array:
         columns = design.dense()
         return inner_products(columns * weights[:, None], columns)
 
-    k = triangular.inverse(factor)
+    k = factor.inverse()
     half = einsum("pib,pqb->iqb", k, push(gram))
-    ones = jnp.ones((len(factor),) * 2, factor.dtype)
+    ones = jnp.ones(k.shape[:2], k.dtype)
     upper = einsum("iqb,qjb->ijb", half, k) * ((jnp.triu(ones) + jnp.triu(ones, 1)) / 2)[:, :, None]
-    return to_band(half - einsum("jib,jqb->iqb", upper, to_square(factor)), factor.shape[1])
+    return Triangular.of_square(half - einsum("jib,jqb->iqb", upper, factor.square()), factor.band.shape[2])

@@ -1,74 +1,109 @@
-"""Triangular systems for many datasets at once, as scans over columns with the batch last.
+"""The triangular factor of each design, and the systems that it solves, as scans over columns.
 
 No kernel calls LAPACK: batched, it is several times slower at these sizes and can hang jax 0.10 on a CPU.
-A factor R has RᵀR = BᵀWB. A dropped column has a row of zeros in it, and 0 in every solution.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import add_up, divide, einsum, matmul, opaque
 from jaxbasis.core.tracing import traced_once
-from jaxbasis.designs.design import Band, to_square
+from jaxbasis.designs.design import Band, to_band, to_square
 
 
-def _window(array: Array, start: Array, length: int) -> Array:
-    return lax.dynamic_slice_in_dim(array, start, length, allow_negative_indices=False)
+class Triangular(NamedTuple):
+    """R, with RᵀR = BᵀWB. A dropped column has a row of zeros in it, and 0 in every solution.
+
+    Its systems have the batch last, so that their many small steps vectorise across datasets.
+    """
+
+    band: Float[Array, "batch p width"]
+    """`band[:, j, k]` is R's entry `[j, j + k]`."""
+
+    @classmethod
+    def of_band(cls, band: Band) -> "Triangular":
+        return cls(jnp.moveaxis(band, -1, 0))
+
+    @classmethod
+    def of_square(cls, square: Float[Array, "p p batch"], width: int | None = None) -> "Triangular":
+        return cls.of_band(to_band(square, width or len(square)))
+
+    @property
+    def _rows(self) -> Band:
+        return jnp.moveaxis(self.band, 0, -1)
+
+    @property
+    def pivots(self) -> Float[Array, "batch p"]:
+        return self.band[..., 0]
+
+    @property
+    def kept(self) -> Bool[Array, "batch p"]:
+        """The columns that were not dropped."""
+        return self.pivots > 0
+
+    def square(self) -> Float[Array, "p p batch"]:
+        return to_square(self._rows)
+
+    @traced_once
+    def backward(self, values: Float[Array, "p *columns batch"]) -> Float[Array, "p *columns batch"]:
+        """R⁻¹v."""
+        return _substitute(self._rows, values)
+
+    @traced_once
+    def forward(self, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
+        """R⁻ᵀv. Read from its last row and column, Rᵀ is upper triangular too."""
+        row, diagonal = np.indices(self.band.shape[1:])
+        above = len(row) - 1 - row - diagonal
+        entries = self._rows[opaque(np.maximum(above, 0)), opaque(diagonal)]
+        return _substitute(jnp.where(opaque((above >= 0)[:, :, None]), entries, 0), values[::-1])[::-1]
+
+    def solve_gram(self, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
+        """(BᵀWB)⁻¹v."""
+        return self.backward(self.forward(values))
+
+    def inverse(self) -> Float[Array, "p p batch"]:
+        return self.backward(jnp.eye(self.band.shape[1], dtype=self.band.dtype)[:, :, None])
+
+    def leverages(self, columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
+        """bᵀ(BᵀWB)⁻¹b for each row b of the columns."""
+        inverse = self.inverse()
+        if len(columns) == 1:
+            # Fused with the sum, this product takes ten times as long.
+            rows = lax.optimization_barrier(matmul(inverse.reshape(len(inverse), -1).T, columns[0]))
+            return (rows.reshape(*inverse.shape[1:], -1) ** 2).sum(0)
+        return (einsum("bpk,bpn->bkn", jnp.moveaxis(inverse, -1, 0), columns) ** 2).sum(1)
+
+    @traced_once
+    def null_vectors(self) -> Float[Array, "batch p p"]:
+        """Column j is 0, unless j was dropped: then the unit combination of columns up to j that is 0 at the data."""
+        identity = jnp.eye(self.band.shape[1], dtype=self.band.dtype)[:, :, None]
+        vectors = jnp.where(self.kept.T[None], 0, identity - self.backward(self.square()))
+        return jnp.moveaxis(divide(vectors, lax.stop_gradient(jnp.sqrt((vectors**2).sum(0, keepdims=True)))), -1, 0)
 
 
-def _row(array: Array, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+def times_transpose(matrix: Float[Array, "p k batch"]) -> Float[Array, "p p batch"]:
+    """Of R⁻¹, this is (BᵀWB)⁻¹."""
+    return einsum("ikb,jkb->ijb", matrix, matrix)
 
 
 @traced_once
-def backward(factor: Band, values: Float[Array, "p *columns batch"]) -> Float[Array, "p *columns batch"]:
-    """R⁻¹v."""
-    p, width, count = factor.shape
-    factor = factor.reshape(p, width, *[1] * (values.ndim - 2), count)
+def _substitute(rows: Band, values: Float[Array, "p *columns batch"]) -> Float[Array, "p *columns batch"]:
+    p, width, count = rows.shape
+    rows = rows.reshape(p, width, *[1] * (values.ndim - 2), count)
 
     def step(done: Array, solved: Array) -> Array:
         j = p - 1 - done
-        row = _row(factor, j)
-        entry = divide(_row(values, j) - add_up(row[1:] * _window(solved, j + 1, width - 1)), row[0])
+        row, value = (
+            lax.dynamic_index_in_dim(a, j, keepdims=False, allow_negative_indices=False) for a in (rows, values)
+        )
+        later = lax.dynamic_slice_in_dim(solved, j + 1, width - 1, allow_negative_indices=False)
+        entry = divide(value - add_up(row[1:] * later), row[0])
         return lax.dynamic_update_index_in_dim(solved, entry, j, 0, allow_negative_indices=False)
 
     shape = p + width - 1, *values.shape[1:-1], max(count, values.shape[-1])
     return loops.fori_loop(0, p, step, jnp.zeros(shape, values.dtype))[:p]
-
-
-def forward(factor: Band, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
-    """R⁻ᵀv. Read from its last row and column, Rᵀ is upper triangular too."""
-    row, diagonal = np.indices(factor.shape[:2])
-    above = len(factor) - 1 - row - diagonal
-    entries = factor[opaque(np.maximum(above, 0)), opaque(diagonal)]
-    reversed_transpose = jnp.where(opaque((above >= 0)[:, :, None]), entries, 0)
-    return backward(reversed_transpose, values[::-1])[::-1]
-
-
-def solve_gram(factor: Band, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
-    """(BᵀWB)⁻¹v."""
-    return backward(factor, forward(factor, values))
-
-
-def inverse(factor: Band) -> Float[Array, "p p batch"]:
-    return backward(factor, jnp.eye(len(factor), dtype=factor.dtype)[:, :, None])
-
-
-def squared_norms(inverse: Float[Array, "p p batch"], columns: Float[Array, "batch p n"]) -> Float[Array, "batch n"]:
-    """‖R⁻ᵀb‖² for each row b of B."""
-    if len(columns) == 1:
-        # Fused with the sum, this product takes ten times as long.
-        rows = lax.optimization_barrier(matmul(inverse.reshape(len(inverse), -1).T, columns[0]))
-        return (rows.reshape(*inverse.shape[1:], -1) ** 2).sum(0)
-    return (einsum("bpk,bpn->bkn", jnp.moveaxis(inverse, -1, 0), columns) ** 2).sum(1)
-
-
-@traced_once
-def null_vectors(factor: Band) -> Float[Array, "p p batch"]:
-    """Column j is 0, unless j was dropped: then it is the unit combination of columns up to j that is 0 at the data."""
-    identity = jnp.eye(len(factor), dtype=factor.dtype)[:, :, None]
-    vectors = jnp.where(factor[None, :, 0] > 0, 0, identity - backward(factor, to_square(factor)))
-    return divide(vectors, lax.stop_gradient(jnp.sqrt((vectors**2).sum(0, keepdims=True))))

@@ -11,7 +11,7 @@ import pytest
 import jaxbasis as jb
 from jaxbasis.cli import main
 from jaxbasis.designs.knot_table import table_of, tabled_equations
-from jaxbasis.shortcuts import routes
+from jaxbasis.shortcuts import knot_sets
 from tests.evaluating import jit
 from tests.oracles import as_users, bsplines, central_difference, close, curves, quietly, slow
 
@@ -50,7 +50,7 @@ def test_select_by_the_table_equals_select_by_the_points(basis, monkeypatch):
     with quietly():
         tabled = jb.select(basis, CLUSTERED, y, weights=weights)
         alone = jb.select(basis, CLUSTERED, y[0], weights=weights)
-        monkeypatch.setattr(routes, "_MANY_KNOT_SETS", np.inf)
+        monkeypatch.setattr(knot_sets, "_MANY_SETS", np.inf)
         plain = jb.select(basis, CLUSTERED, y, weights=weights)
     close(tabled.scores, plain.scores)
     assert (tabled.status == plain.status).all()

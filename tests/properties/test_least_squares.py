@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jaxbasis as jb
 from jaxbasis.host import sizes
-from jaxbasis.shortcuts import routes
+from jaxbasis.shortcuts import knot_sets
 from tests.oracles import penalised, slow
 from tests.properties.cases import BASES, COLUMNS, PENALTY_ROOTS, N, cases, clear_datasets, span_of
 
@@ -131,8 +131,8 @@ def test_each_candidates_score_is_that_of_its_fit(checked, route, both_ways, cas
     candidates = [each.basis("bspline") for each in rivals]
     with pytest.MonkeyPatch.context() as patch:
         if route == "tabled":
-            patch.setattr(routes, "_MANY_KNOT_SETS", 1)
-            patch.setattr(routes, "_TABLE_PAYS", 1)
+            patch.setattr(knot_sets, "_MANY_SETS", 1)
+            patch.setattr(knot_sets, "_MANY_ROWS", 1)
             candidates = jb.BSpline(knots=[each.knots for each in candidates], boundary=candidates[0].boundary)
         chosen = jb.select(candidates, x, y, weights=weights, criterion="aic")
     for position, rival in enumerate(rivals):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.shortcuts import long_data as tall
+from jaxbasis.shortcuts import long_data
 from tests.evaluating import jit
 from tests.oracles import central_difference, close, curves, penalised, pspline, quietly, slow
 
@@ -64,7 +64,7 @@ def test_a_long_dataset_and_a_stream_are_centred_alike(weights, monkeypatch):
         (TABLE[rows], TABLE.y[rows], None if weights is None else weights[rows])
         for rows in (TABLE.a < 0.3, TABLE.a >= 0.3)
     ]
-    monkeypatch.setattr(tall, "LONG", 10)
+    monkeypatch.setattr(long_data, "LONG", 10)
     for fit in (jb.fit_stream(basis, parts), jb.fit(basis, TABLE, TABLE.y, weights=weights)):
         close(fit.coef, whole.coef, 1e-5)
         close(fit.aic, whole.aic, 1e-6)

@@ -3,9 +3,8 @@ import pytest
 import statsmodels.api as sm
 
 import jaxbasis as jb
-from jaxbasis.designs.design import to_band, to_square
-from jaxbasis.solvers import triangular
-from jaxbasis.solvers.cholesky import factorise
+from jaxbasis.designs.design import to_band
+from jaxbasis.solvers.cholesky import cholesky
 from tests.evaluating import jit
 from tests.oracles import close, curves, least_squares, like_bs, quietly, slow
 
@@ -48,8 +47,8 @@ def test_growth_reveals_ill_conditioning_that_the_pivots_hide(x64):
 
     @jit
     def run():
-        factor, projected, growth = factorise(to_band(gram[:, :, None], 2), right, np.zeros((30, 1)))
-        return to_square(factor)[:, :, 0], projected, triangular.forward(factor, right), growth
+        factor, projected, growth = cholesky(to_band(gram[:, :, None], 2), right)
+        return factor.square()[:, :, 0], projected, factor.forward(right), growth
 
     factor, projected, forward, growth = run()
     close(factor, root)

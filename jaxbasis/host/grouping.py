@@ -1,0 +1,60 @@
+"""The map of a kernel over several designs, each of which has several responses."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbasis.core.arrays import opaque
+from jaxbasis.core.pytree import Data, spread
+from jaxbasis.host import sources
+from jaxbasis.host.call import Call
+from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.precision import default_device
+from jaxbasis.host.sizes import chunk_length
+
+# Responses are split into blocks no shorter than this, each of which has its design factored.
+_FEWEST_RESPONSES = 1024
+
+
+def map_designs(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: int) -> Any:
+    """As `Call.map`, but the kernel's y is `(designs, responses, n)`, and its other arrays have a row for each design.
+
+    Its results start `(designs, responses)`, where either may be shared.
+    """
+    positions = _positions(call, call.length * cost * call.dtype.itemsize)
+    in_order = np.array_equal(positions.ravel(), np.arange(call.count))
+    count = positions.shape[1]
+
+    def pick(leaf: Any, index: np.ndarray) -> Any:
+        if leaf.shape[0] == 1 and index.ndim == 1:
+            return leaf
+        if not call.traced:
+            return sources.Picked(leaf, index)
+        if in_order:
+            return leaf[::count] if index.ndim == 1 else spread(leaf, call.count).reshape(*index.shape, -1)
+        return spread(leaf, call.count)[opaque(index)]
+
+    def flat(leaf: Any) -> Any:
+        if leaf.shape[:2] == (1, 1):
+            return leaf[0]
+        for axis, length in enumerate(positions.shape):
+            leaf = leaf if leaf.shape[axis] == length else leaf.repeat(length, axis)
+        rows = leaf.reshape(positions.size, *leaf.shape[2:])
+        return rows if in_order else rows[opaque(places) if call.traced else places]
+
+    places = np.empty(call.count, np.intp)
+    places[positions.ravel()] = np.arange(positions.size)
+    parameters, designs = jax.tree.map(lambda leaf: pick(leaf, positions[:, 0]), (parameters, data._replace(y=None)))
+    return jax.tree.map(
+        flat, call.map(kernel, parameters, designs._replace(y=pick(data.y, positions)), cost=cost * count)
+    )
+
+
+def _positions(call: Call, bytes_each: int) -> np.ndarray:
+    """The datasets' places in the flat batch, a row for each block of responses. The last block may repeat some."""
+    order = np.argsort([size == 1 for size in call.design_batch], kind="stable")
+    positions = np.arange(call.count).reshape(call.batch).transpose(order).reshape(call.designs, -1)
+    most = max(chunk_length(call.responses, bytes_each, default_device().platform), _FEWEST_RESPONSES)
+    blocks = -(-call.responses // most)
+    return np.pad(positions, [(0, 0), (0, -call.responses % blocks)], mode="edge").reshape(call.designs * blocks, -1)

@@ -1,0 +1,98 @@
+"""Running a call's routes, each of which hands the datasets that it cannot settle to the next.
+
+On the host a route is traced only when some dataset reaches it. A traced call cannot wait to see, so it holds its first
+route and its last behind one condition.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbasis.core.arrays import if_any
+from jaxbasis.core.mapping import per_design, with_responses_axis
+from jaxbasis.core.pytree import Data
+from jaxbasis.core.rules import rematerialised, with_derivative, worth_keeping
+from jaxbasis.core.tracing import traced_once
+from jaxbasis.host.call import Call
+from jaxbasis.host.grouping import map_designs
+from jaxbasis.host.kernel import Kernel
+
+
+def _unchanged(result: Any, parameters: Any) -> tuple[Any, Any]:
+    return result, parameters
+
+
+class Route(NamedTuple):
+    run: Kernel
+    """From the parameters and data to the result, and which datasets are settled."""
+    cost: int
+    """About how many numbers it holds for each observation."""
+    prepare: Kernel | None = None
+    """The work for each design, on data with no y. `run` then takes (prepared, parameters) and one design's data."""
+    settles: Callable[[Any, Data], Array] | None = None
+    """Which datasets `run` will settle, from what was prepared. A traced call then runs just one of its two routes."""
+    derivative: Kernel | None = None
+    """Or else, the kernel whose derivative stands for that of `run`."""
+    hand_over: Callable[[Any, Any], tuple[Any, Any]] = _unchanged
+    """From the first route's result and parameters, that result in the form of the next, and the next's parameters."""
+
+
+def drive(call: Call, routes: Sequence[Route], parameters: Any, data: Data) -> Any:
+    """The last route settles every dataset."""
+    first = routes[0]
+    if call.traced and len(routes) > 1:
+        guarded = first._replace(run=Kernel(_or_fallback, (first, routes[-1].run)))
+        return _map(call, guarded, parameters, data)[0]
+    result, settled = _map(call, first, parameters, data)
+    if len(routes) == 1 or settled.all():
+        return result
+    result, parameters = first.hand_over(result, parameters)
+    for route in routes[1:]:
+        result, settled = call.redo((result, settled), route.run, parameters, data, cost=route.cost)
+    return result
+
+
+def _map(call: Call, route: Route, parameters: Any, data: Data) -> Any:
+    if route.prepare is None:
+        return call.map(route.run, parameters, data, cost=route.cost)
+    if call.designs > 1:
+        return map_designs(call, Kernel(_by_design, (route.prepare, route.run)), parameters, data, route.cost)
+    # One design is prepared once, for all the chunks of its responses.
+    prepared = call.map(route.prepare, jax.tree.map(lambda leaf: leaf[:1], parameters), data._replace(y=None), cost=1)
+    return call.map(route.run, (prepared, parameters), data if call.traced else Data((), data.y), cost=route.cost)
+
+
+def _by_design(parameters: Any, data: Data, prepare: Kernel, run: Kernel) -> Any:
+    designs = data._replace(y=None)
+    *own, designs = with_responses_axis((prepare(parameters, designs), parameters, designs))
+    return per_design(run, tuple(own), designs._replace(y=data.y))
+
+
+def _or_fallback(arguments: Any, data: Data, first: Route, fallback: Kernel) -> tuple[Any, None]:
+    """If any dataset of the chunk is left unsettled, all of them take the fallback."""
+    parameters = arguments if first.prepare is None else arguments[1]
+
+    def either(settled: Array, result: Callable[[], Any], given: Any, data: Data) -> Any:
+        general = traced_once(rematerialised(lambda given, data: fallback(given, data)[0]))
+        like = jax.eval_shape(general, given, data)
+        return if_any(
+            ~settled,
+            lambda: general(given, data),
+            lambda: jax.tree.map(lambda own, other: jnp.broadcast_to(own, other.shape), result(), like),
+        )
+
+    if first.settles is not None:
+        settled = worth_keeping(first.settles(*lax.stop_gradient((arguments[0], data))))
+        return either(settled, lambda: first.run(arguments, data)[0], parameters, data), None
+
+    def general(parameters: Any, data: Data) -> Any:
+        assert first.derivative is not None
+        return first.derivative(parameters, data)[0]
+
+    fixed, fixed_parameters, fixed_data = lax.stop_gradient((arguments, parameters, data))
+    result, settled = first.run(fixed, fixed_data)
+    found = either(settled, lambda: result, first.hand_over(result, fixed_parameters)[1], fixed_data)
+    return with_derivative(lambda push, *_: push(general), found, parameters, data), None
