@@ -26,6 +26,14 @@ from jaxbasis.bases.registry import register_term
 from jaxbasis.bases.ridge import Ridge
 from jaxbasis.bases.term import Term
 from jaxbasis.bases.truncated_power import TruncatedPower
+from jaxbasis.families.binomial import Binomial
+from jaxbasis.families.family import Family
+from jaxbasis.families.gamma import Gamma
+from jaxbasis.families.gaussian import Gaussian
+from jaxbasis.families.negative_binomial import NegativeBinomial
+from jaxbasis.families.poisson import Poisson
+from jaxbasis.families.quasi import QuasiBinomial, QuasiPoisson
+from jaxbasis.families.robust import Bisquare, Huber
 from jaxbasis.fitting.status import Status
 from jaxbasis.results.collinearity import Collinearity
 from jaxbasis.results.comparison import Comparison
@@ -50,6 +58,8 @@ __all__ = [
     "RBF",
     "BSpline",
     "Basis",
+    "Binomial",
+    "Bisquare",
     "Cholesky",
     "Collinearity",
     "Comparison",
@@ -57,13 +67,21 @@ __all__ = [
     "Custom",
     "Descent",
     "Factor",
+    "Family",
     "Fit",
     "FitWarning",
     "Fourier",
+    "Gamma",
+    "Gaussian",
+    "Huber",
     "Linear",
     "NaturalSpline",
+    "NegativeBinomial",
     "PSpline",
+    "Poisson",
     "Polynomial",
+    "QuasiBinomial",
+    "QuasiPoisson",
     "Ridge",
     "Selection",
     "Status",

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from contextlib import suppress
 from typing import Any, Self
 
 import jax
@@ -15,8 +16,8 @@ from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.ridge import Ridge
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.extras import needs
-from jaxbasis.families.binomial import Binomial
-from jaxbasis.families.names import LINKED
+from jaxbasis.families.family import Family
+from jaxbasis.families.names import as_family
 from jaxbasis.fitting.status import Status
 from jaxbasis.host.labels import refuse_index
 from jaxbasis.host.values import as_numbers, pick
@@ -59,7 +60,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         intercept: bool = True,
         solver: Solver | None = None,
         smoothing: Any = "reml",
-        family: str = "gaussian",
+        family: Family | str = "gaussian",
     ) -> None:
         self.basis = basis
         self.intercept = intercept
@@ -69,7 +70,9 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family in tuple(LINKED)
+        # Tags are read before any argument is checked.
+        with suppress(ValueError):
+            tags.target_tags.positive_only = not as_family(self.family).takes_any_y
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -100,10 +103,10 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         options = read_options([basis], self.intercept, self.smoothing, self.family)
         (basis,), data, call = options.read([basis], table, y.T, weights, None)
         # A share's weight is its trials.
-        data = data if isinstance(LINKED.get(self.family), Binomial) else data._replace(counts=data.weights)
+        data = data if options.family.weights_are_trials else data._replace(counts=data.weights)
         result = Fit(call.restore(run_fit(call, call.flatten(options.model(basis, len(call.batch))), data, solver)))
-        if self.family in LINKED and np.any(result.status == Status.INVALID):
-            raise ValueError(f"y holds a value outside the range of family={self.family!r}.")
+        if not options.family.takes_any_y and np.any(result.status == Status.INVALID):
+            raise ValueError(f"y holds a value outside the range of family={str(self.family)!r}.")
         warn_of_trouble(call, result.status)
         self.fit_ = result
         return self

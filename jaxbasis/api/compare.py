@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from jaxbasis.core.arrays import is_readable, namespace
-from jaxbasis.families.names import LINKED, ROBUST, estimates_scale
 from jaxbasis.fitting.status import is_usable
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import common_batch
@@ -29,11 +28,11 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     for name, fit in (("smaller", smaller), ("larger", larger)):
         if not isinstance(fit, Fit):
             raise TypeError(f"{name} must be a Fit, not a {type(fit).__name__}.")
-    if smaller.family != larger.family or larger.family in ROBUST:
-        raise ValueError(f"A test needs one family with a deviance, not {smaller.family!r} and {larger.family!r}.")
+    if smaller.family != larger.family or larger.family.is_robust:
+        raise ValueError(f"A test needs one family with a deviance, not {smaller.family} and {larger.family}.")
     common_batch([("smaller", smaller.shape), ("larger", larger.shape)], empty=True)
     xp, usable = namespace(smaller, larger), is_usable(smaller.status) & is_usable(larger.status)
-    fewer, more, scaled = _test_df(smaller), _test_df(larger), estimates_scale(larger.family)
+    fewer, more, scaled = _test_df(smaller), _test_df(larger), larger.family.estimates_scale
     df, n = more - fewer, larger.n.astype(more.dtype)
     residual_df, gain = larger.residual_df - (more - larger.edf), _gain(smaller, larger, usable)
     if larger._model.basis.is_penalised or smaller._model.basis.is_penalised:
@@ -62,7 +61,7 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
 
 
 def _has_dispersion(fit: Fit) -> bool:
-    return fit.family in LINKED and LINKED[fit.family].has_dispersion
+    return fit.family.is_glm and fit.family.has_dispersion
 
 
 def _gain(smaller: Fit, larger: Fit, usable: Any) -> Any:
@@ -85,7 +84,7 @@ def _weights_differ(a: Fit, b: Fit) -> Any:
     xp = namespace(a, b)
 
     def mean_log_weight(fit: Fit) -> Any:
-        known = is_usable(fit.status) & (fit.r_squared < 0.9999) & (fit.rss > 1e-30) & (fit.family == "gaussian")
+        known = is_usable(fit.status) & (fit.r_squared < 0.9999) & (fit.rss > 1e-30) & fit.family.is_least_squares
         n, rss = xp.maximum(fit.n, 1).astype(fit.rss.dtype), xp.where(known & xp.isfinite(fit.rss), fit.rss, np.nan)
         return 2 * fit.loglik / n + xp.log(rss) - xp.log(n)
 

@@ -5,6 +5,7 @@ from typing import Any
 from jaxbasis.arguments import checks
 from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
+from jaxbasis.families.family import Family
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.inference.cross_check import gap_between
 from jaxbasis.results.cross_check import CrossCheck
@@ -24,7 +25,7 @@ def cross_check(
     intercept: bool = True,
     solver: Solver = Descent(),
     smoothing: Any = "reml",
-    family: str = "gaussian",
+    family: Family | str = "gaussian",
     offset: Any = None,
     tol: float | None = None,
 ) -> CrossCheck:

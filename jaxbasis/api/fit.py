@@ -5,6 +5,7 @@ from typing import Any
 from jaxbasis.arguments import checks
 from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
+from jaxbasis.families.family import Family
 from jaxbasis.results.fit import Fit
 from jaxbasis.shortcuts.routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
@@ -20,7 +21,7 @@ def fit(
     intercept: bool = True,
     solver: Solver = Cholesky(),
     smoothing: Any = "reml",
-    family: str = "gaussian",
+    family: Family | str = "gaussian",
     offset: Any = None,
 ) -> Fit:
     """Fit y = Bω + ε by least squares, or by the likelihood of another family, to one dataset or to a batch.
@@ -34,9 +35,8 @@ def fit(
         solver: how to minimise the sum of squares.
         smoothing: for a basis with penalties, what chooses each dataset's λ: "reml", "gcv" or "aic". Or λ itself, from
             0 to inf: a scalar, or `(..., penalties)`.
-        family: "gaussian"; "poisson", "negative_binomial" or "gamma", with a log link; "binomial", with a logit link
-            and trials as weights; "quasipoisson" or "quasibinomial", which estimate a dispersion; or, against outliers,
-            "huber" or "bisquare".
+        family: the noise, as an object such as `Binomial(link="probit")`, or by a short name: "gaussian", "poisson",
+            "negative_binomial", "gamma", "binomial", "quasipoisson", "quasibinomial", "huber" or "bisquare".
         offset: `(..., n)`, added to Bω. For counts it is the log of the exposure.
     """
     checks.check_basis("basis", basis)

@@ -11,8 +11,9 @@ from jaxbasis.arguments import checks
 from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.pytree import Data
-from jaxbasis.families.names import FAMILIES, ROBUST, estimates_scale, has_likelihood
-from jaxbasis.fitting.criteria import CRITERIA, SQUARES
+from jaxbasis.families.family import Family
+from jaxbasis.families.names import as_family
+from jaxbasis.fitting.criteria import SQUARES
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.selection import Selection
@@ -33,7 +34,7 @@ def select(
     intercept: bool = True,
     solver: Solver = Cholesky(),
     smoothing: Any = "reml",
-    family: str = "gaussian",
+    family: Family | str = "gaussian",
     offset: Any = None,
 ) -> Selection:
     """Fit every candidate to every dataset, on the same rows, and choose for each dataset the lowest score.
@@ -45,7 +46,7 @@ def select(
 
     The other arguments are those of `fit`.
     """
-    check_criterion(criterion, family)
+    checks.check_criterion(criterion, family := as_family(family))
     checks.check_options(y, solver)
     stacked = isinstance(candidates, Basis)
     bases, count = (
@@ -60,7 +61,7 @@ def select(
         found = [groups.stacked_group(options.model(bases[0], len(call.batch), stacked), count, data)]
     else:
         found = list(groups.listed_groups(bases, data, options, len(call.batch)))
-    largest = max(each.models.size for each in found) if criterion == "aicc" and not estimates_scale(family) else 0
+    largest = max(each.models.size for each in found) if criterion == "aicc" and not family.estimates_scale else 0
 
     def run(call: Call) -> list[Winners]:
         return [
@@ -80,14 +81,3 @@ def select(
     result = Selection(criterion, *call.restore((choice, kept)), members)
     checks.warn_of_trouble(call, result.status)
     return result
-
-
-def check_criterion(criterion: Any, family: Any) -> None:
-    checks.check_choice("criterion", criterion, (*CRITERIA, "loocv"))
-    checks.check_choice("family", family, FAMILIES)
-    if family in ROBUST:
-        raise ValueError(f"family={family!r} has no likelihood, so no criterion can choose among its fits. Call fit.")
-    if not has_likelihood(family) and criterion != "gcv":
-        raise ValueError(f"family={family!r} has no likelihood, and so no {criterion}. Choose by the criterion 'gcv'.")
-    if family != "gaussian" and criterion == "loocv":
-        raise ValueError(f"criterion='loocv' is for least squares. For family={family!r} use one of {CRITERIA}.")

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from jaxbasis.bases.basis import Basis
+from jaxbasis.families.family import Family
+from jaxbasis.fitting.criteria import CRITERIA
 from jaxbasis.fitting.status import Status
 from jaxbasis.host.call import Call
 from jaxbasis.results.batched import count_statuses
@@ -49,6 +51,17 @@ def check_options(y: Any, solver: Any) -> None:
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+
+
+def check_criterion(criterion: Any, family: Family) -> None:
+    check_choice("criterion", criterion, (*CRITERIA, "loocv"))
+    named = f"family={str(family)!r}"
+    if family.is_robust:
+        raise ValueError(f"{named} has no likelihood, so no criterion can choose among its fits. Call fit.")
+    if not family.has_likelihood and criterion != "gcv":
+        raise ValueError(f"{named} has no likelihood, and so no {criterion}. Choose by the criterion 'gcv'.")
+    if not family.is_least_squares and criterion == "loocv":
+        raise ValueError(f"criterion='loocv' is for least squares. For {named} use one of {CRITERIA}.")
 
 
 def _kind(value: Any) -> str:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbasis.arguments.checks import check_choice
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import FAMILIES, LINKED, ROBUST
+from jaxbasis.families.family import Family
+from jaxbasis.families.names import as_family
 from jaxbasis.host.call import Call
 from jaxbasis.host.inputs import prepare
 from jaxbasis.host.shapes import with_axes
@@ -23,7 +23,7 @@ class Options(NamedTuple):
     criterion: str | None
     smoothing: Any
     """λ, if the user gave them."""
-    family: str
+    family: Family
     has_offset: bool
 
     def read(
@@ -31,7 +31,7 @@ class Options(NamedTuple):
     ) -> tuple[list[Any], Data, Call]:
         """As `prepare`."""
         bases, data, call = prepare(bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset)
-        return bases, data if self.family in LINKED else call.less_offset(data), call
+        return bases, data if self.family.is_glm else call.less_offset(data), call
 
     def model(self, basis: Basis, batch_axes: int, stacked: bool = False) -> Model:
         """`basis` has its levels, and that many batch axes, and one of candidates if it is `stacked`."""
@@ -56,16 +56,16 @@ def read_options(
     bases: Sequence[Basis], intercept: Any, smoothing: Any, family: Any = "gaussian", offset: Any = None
 ) -> Options:
     intercept = arguments.flag("intercept", intercept)
-    check_choice("family", family, FAMILIES)
+    family = as_family(family)
     if isinstance(smoothing, str) and smoothing.lower() in SMOOTHING_CRITERIA:
-        allowed = () if family in ROBUST else ("reml",) if family in LINKED else SMOOTHING_CRITERIA
+        allowed = () if family.is_robust else ("reml",) if family.is_glm else SMOOTHING_CRITERIA
         if smoothing.lower() not in allowed and any(basis.is_penalised for basis in bases):
             way = (
                 "Use 'reml', or give λ"
                 if allowed
                 else "It has no likelihood to choose by, so give λ, as in smoothing=1.0"
             )
-            raise ValueError(f"smoothing={smoothing!r} is not for family={family!r}. {way}.")
+            raise ValueError(f"smoothing={smoothing!r} is not for family={str(family)!r}. {way}.")
         return Options(intercept, smoothing.lower(), None, family, offset is not None)
     if isinstance(smoothing, str | bool) or smoothing is None:
         raise ValueError(f"smoothing must be one of {SMOOTHING_CRITERIA}, or λ itself, not {smoothing!r}.")

@@ -14,7 +14,6 @@ from jaxbasis.cli import picture, report, stored
 from jaxbasis.cli.options import Datasets, Model, Output, Reader, Targets, grouped
 from jaxbasis.cli.rows import tabulate
 from jaxbasis.cli.writing import check_targets, write_table
-from jaxbasis.families.names import ROBUST
 from jaxbasis.fitting.status import has_answer
 from jaxbasis.tables.calls import search_along
 from jaxbasis.tables.results import Results
@@ -44,7 +43,7 @@ def fit(
 ) -> None:
     """Fit a formula to each dataset."""
     check_targets([file], {"--output": targets.output, "--robust-weights": robust_weights})
-    if robust_weights and model.fit_options()["family"] not in ROBUST:
+    if robust_weights and not model.fit_options()["family"].is_robust:
         raise ValueError("--robust-weights needs --family huber or --family bisquare.")
     results = _analyse(jb.fit, file, [formula], model, targets, reader)
     _write(robust_weights, lambda path: write_table(results.robust_weights(), path))

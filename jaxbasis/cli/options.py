@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import ast
 import functools
 import inspect
 from collections.abc import Callable
@@ -13,8 +14,10 @@ from jaxbasis.cli import durations, reading, zones
 from jaxbasis.cli.cells import Spelling
 from jaxbasis.cli.rows import Format
 from jaxbasis.cli.sheet import Sheet
-from jaxbasis.families.names import FAMILIES
+from jaxbasis.families.family import Family
+from jaxbasis.families.names import FAMILIES, as_family
 from jaxbasis.tables.problem import Problem
+from jaxbasis.tables.syntax import literal, parse
 
 Output = Annotated[Path | None, Option("--output", "-o", help="Write the rows to .csv, .tsv, .parquet or .xlsx.")]
 
@@ -38,7 +41,8 @@ class Datasets:
 class Model(Datasets):
     common_knots: Annotated[bool, Option("--common-knots", help="Place knots once, for all datasets.")] = False
     smoothing: Annotated[str, Option(help="For s() and te(): reml, gcv, aic, or the penalty's weight.")] = "reml"
-    family: Annotated[str, Option(help=f"{', '.join(FAMILIES)}.")] = "gaussian"
+    family: Annotated[str, Option(help=f"{', '.join(FAMILIES)}; or with settings: huber(c=2).")] = "gaussian"
+    link: Annotated[str | None, Option(help="In place of the family's own, such as probit or log.")] = None
     offset: Annotated[str | None, Option(help="A column, or arithmetic such as log(exposure).")] = None
 
     def problem(self, formulas: list[str], sheet: Sheet) -> Problem:
@@ -49,8 +53,19 @@ class Model(Datasets):
             smoothing = float(self.smoothing)
         except ValueError:
             smoothing = self.smoothing
-        family = self.family.lower().replace("-", "_")
-        return {"common_knots": self.common_knots, "smoothing": smoothing, "family": family}
+        return {"common_knots": self.common_knots, "smoothing": smoothing, "family": self._family()}
+
+    def _family(self) -> Family:
+        name, bracket, rest = self.family.lower().partition("(")
+        family, settings = as_family(name.strip().replace("-", "_")), {}
+        if bracket:
+            if not isinstance(call := parse(f"family({rest}"), ast.Call) or call.args:
+                raise ValueError(f"--family {self.family} must name each setting, as in negative_binomial(theta=5).")
+            settings = {each.arg: getattr(each.value, "id", None) or literal(each.value) for each in call.keywords}
+        settings |= {} if self.link is None else {"link": self.link.lower()}
+        if unknown := settings.keys() - family.settings.keys():
+            raise ValueError(f"The family {family} has no {unknown.pop()}. It takes {' and '.join(family.settings)}.")
+        return type(family)(**settings)
 
 
 @dataclass

@@ -74,7 +74,7 @@ def normal_sums(
     """Over each piece, the sums of w times the monomials of twice the degree, and of wy times those of the degree."""
     if tails:
         # Straight tails are no Bernstein polynomials. NaN sends a dataset with points out there to QR.
-        weights = jnp.where((weights > 0) & ((u < 0) | (u > 1)), jnp.nan, weights)
+        weights = jnp.where((weights != 0) & ((u < 0) | (u > 1)), jnp.nan, weights)
     monomials = lanes(u, 2 * degree, degree)
     for_gram = (np.arange(monomials.shape[2]) <= 2 * degree)[None, None]
     sums = sum_by_bin(piece, pieces, jnp.where(for_gram, weights[:, :, None], weighted_y[:, :, None]) * monomials).T

@@ -15,6 +15,8 @@ from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import matmul, opaque
 from jaxbasis.core.pytree import Module
+from jaxbasis.families.family import Family
+from jaxbasis.families.gaussian import Gaussian
 
 
 class Tuning(NamedTuple):
@@ -40,7 +42,7 @@ class Model(Module):
     """The λ that the user gave. B owes them nothing, so a batch may share it though they differ."""
     criterion: str | None = eqx.field(static=True, default=None)
     """Or else what chooses them."""
-    family: str = eqx.field(static=True, default="gaussian")
+    family: Family = eqx.field(static=True, default=Gaussian())
     has_offset: bool = eqx.field(static=True, default=False)
 
     def bound(self, digests: Sequence[Any]) -> Self:

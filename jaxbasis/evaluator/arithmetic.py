@@ -9,6 +9,14 @@ from jax import lax
 
 from jaxbasis.evaluator.rules import Function, operand, require, result, rule
 
+
+def _special() -> Any:
+    """Importing it takes as long as importing JAX, and few kernels need it."""
+    from scipy import special
+
+    return special
+
+
 _QUICK = {
     "abs": np.abs,
     "add": np.add,
@@ -42,6 +50,8 @@ _SLOW = {
     "atan2": np.arctan2,
     "cos": np.cos,
     "cosh": np.cosh,
+    "erf": lambda x: _special().erf(x),
+    "erfc": lambda x: _special().erfc(x),
     "exp": np.exp,
     "exp2": np.exp2,
     "expm1": np.expm1,

@@ -1,69 +1,87 @@
-"""What a family of noise is. Its functions act on each observation alone."""
+"""What every family of noise says of itself. The rest of the library asks it, and never tests its name."""
 
-from abc import ABC, abstractmethod
+import dataclasses
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
-from jax import Array
-
-from jaxbasis.core.arrays import namespace
-from jaxbasis.families.special import log
+from jaxbasis.families.links import LINKS, Link
 
 
-class Family(ABC):
-    """y has the mean `mean(η)`, where η = Bω + offset. The link is the logarithm unless a family says otherwise.
+@dataclass(frozen=True, eq=False, repr=False)
+class Family:
+    """How y varies about its mean, and how that mean follows from η = Bω + offset.
 
-    The log-likelihood is `saturated` − precision × Σ w `half_deviance`, where the precision is 1 or the `shape`.
+    With its default settings, a family prints as its short name and is equal to that.
     """
 
-    has_theta: ClassVar[bool] = False
-    """Whether the deviance depends on the shape."""
-    has_dispersion: ClassVar[bool] = False
-    """Whether the shape is the precision."""
+    name: ClassVar[str]
+    links: ClassVar[tuple[str, ...]] = ("identity",)
+    """The first is the default."""
     has_likelihood: ClassVar[bool] = True
-    quasi: ClassVar[str | None] = None
-    """The name of the family that has this one's variance, times a dispersion."""
+    has_dispersion: ClassVar[bool] = False
+    """Whether the variance has an unknown factor."""
+    is_robust: ClassVar[bool] = False
+    is_skewed: ClassVar[bool] = False
+    """Whether a short sample often shows far too little of its dispersion."""
+    weights_are_trials: ClassVar[bool] = False
+    takes_any_y: ClassVar[bool] = False
+    overdispersed: ClassVar[str | None] = None
+    """The name of the family for data that vary more than this one allows."""
 
-    def mean(self, eta: Any) -> Any:
-        return namespace(eta).exp(eta)
+    @property
+    def link_function(self) -> Link:
+        return LINKS[self.settings.get("link", "identity")]
 
-    def link(self, mean: Array) -> Array:
-        return log(mean)
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def admits(self, y: Array) -> Array:
-        return y >= 0
+    @property
+    def is_least_squares(self) -> bool:
+        return False
 
-    def guess(self, y: Array, weights: Array) -> Array:
-        """A mean near y whose link is finite."""
-        return y + 0.5
+    @property
+    def is_glm(self) -> bool:
+        """Whether it is fitted by IRLS on a deviance."""
+        return not (self.is_least_squares or self.is_robust)
 
-    def side(self, mean: Array) -> Array | None:
-        """−1 or 1 where only η = −inf or inf has this mean, and otherwise 0. None if y is never such a mean."""
-        return -(mean <= 0).astype(mean.dtype)
+    @property
+    def estimates_theta(self) -> bool:
+        return False
 
-    def variance_slope(self, mean: Array) -> Array | float:
-        """Of the log of the variance, in η. Only a family with a dispersion needs it."""
-        return 1
+    @property
+    def estimates_scale(self) -> bool:
+        """Whether the size of the noise comes from the residuals: as σ, θ or a dispersion."""
+        return self.has_dispersion or self.estimates_theta
 
-    def events(self, y: Array, weights: Array) -> Array:
-        """How many things were counted to make each row."""
-        return weights * y
+    def __post_init__(self) -> None:
+        if (link := self.settings.get("link", "identity")) not in self.links:
+            raise ValueError(f"The link of {type(self).__name__} must be one of {self.links}, not {link!r}.")
 
-    def first_nuisance(self, y: Array, weights: Array, mean: Array) -> Array:
-        """A rough shape for each dataset."""
-        return jnp.ones_like(y[:, 0])
+    def _changed(self) -> list[str]:
+        fields = dataclasses.fields(self)
+        return [f"{each.name}={value!r}" for each in fields if (value := getattr(self, each.name)) != each.default]
 
-    @abstractmethod
-    def half_deviance(self, y: Array, eta: Array, shape: Array) -> Array: ...
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._changed())})"
 
-    @abstractmethod
-    def slopes(self, y: Array, eta: Array, shape: Array) -> tuple[Array, Array]:
-        """Of `half_deviance` in η: minus the first derivative, and the second, which bounds the third's size."""
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(changed)})" if (changed := self._changed()) else self.name
 
-    @abstractmethod
-    def saturated(self, y: Array, weights: Array, shape: Array) -> Array:
-        """The log-likelihood where the mean is y. The weights are positive."""
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Family | str) and str(self) == str(other)
 
-    def reported_saturated(self, y: Array, weights: Array, shape: Array) -> Array:
-        """The same as R reports it."""
-        return self.saturated(y, weights, shape)
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+def set_positive(family: Family, name: str) -> None:
+    """Check a setting, and make it a plain number."""
+    value = getattr(family, name)
+    try:
+        number = float(value) if getattr(value, "ndim", 0) == 0 and not isinstance(value, str | bool) else None
+    except TypeError:
+        number = None
+    if number is None or not 0 < number < float("inf"):
+        raise ValueError(f"{name} must be one positive number, for all datasets and not traced. It was {value!r}.")
+    object.__setattr__(family, name, number)

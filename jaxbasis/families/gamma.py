@@ -1,17 +1,27 @@
-"""Positive values with the variance μ² / shape."""
+"""Gamma noise. The nuisance parameter is the precision."""
 
-from typing import ClassVar
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbasis.core.arrays import divide
-from jaxbasis.families.family import Family
+from jaxbasis.families.exponential import ExponentialFamily
 from jaxbasis.families.special import excess, factorial_gap, log
 
 
-class Gamma(Family):
-    has_dispersion: ClassVar[bool] = True
+@dataclass(frozen=True, eq=False, repr=False)
+class Gamma(ExponentialFamily):
+    """Positive values whose variance is `dispersion` × μ².
+
+    Args:
+        link: "log", "identity", or "inverse", which is R's default.
+    """
+
+    link: str = "log"
+
+    name, links = "gamma", ("log", "identity", "inverse")
+    has_dispersion = is_skewed = True
 
     def admits(self, y: Array) -> Array:
         return y > 0
@@ -22,7 +32,7 @@ class Gamma(Family):
     def side(self, mean: Array) -> None:
         return None
 
-    def variance_slope(self, mean: Array) -> float:
+    def variance_gradient(self, mean: Array) -> float:
         return 2
 
     def first_nuisance(self, y: Array, weights: Array, mean: Array) -> Array:
@@ -30,15 +40,15 @@ class Gamma(Family):
             (weights > 0).sum(1).astype(y.dtype), (weights * ((y - mean) / (y + mean) * 2) ** 2).sum(1) + 1e-20
         )
 
-    def half_deviance(self, y: Array, eta: Array, shape: Array) -> Array:
-        return excess(log(y) - eta, y * jnp.exp(-eta))
+    def own_half_deviance(self, y: Array, zeta: Array, nuisance: Array) -> Array:
+        return excess(log(y) - zeta, y * jnp.exp(-zeta))
 
-    def slopes(self, y: Array, eta: Array, shape: Array) -> tuple[Array, Array]:
-        return y * jnp.exp(-eta) - 1, y * jnp.exp(-eta)
+    def own_derivatives(self, y: Array, zeta: Array, nuisance: Array) -> tuple[Array, Array]:
+        return y * jnp.exp(-zeta) - 1, y * jnp.exp(-zeta)
 
-    def saturated(self, y: Array, weights: Array, shape: Array) -> Array:
-        return log(weights * shape) - factorial_gap(weights * shape) - log(y)
+    def saturated(self, y: Array, weights: Array, nuisance: Array) -> Array:
+        return log(weights * nuisance) - factorial_gap(weights * nuisance) - log(y)
 
-    def reported_saturated(self, y: Array, weights: Array, shape: Array) -> Array:
+    def reported_saturated(self, y: Array, weights: Array, nuisance: Array) -> Array:
         """R's `logLik` takes a weight as a count of rows, though its fit takes it as a precision."""
-        return weights * self.saturated(y, jnp.ones_like(shape), shape)
+        return weights * self.saturated(y, jnp.ones_like(nuisance), nuisance)

@@ -1,39 +1,28 @@
-"""The families by name. "gaussian" is plain least squares, and needs no entry."""
+"""The families by their short names."""
 
-from jaxbasis.families import robust
+from typing import Any
+
 from jaxbasis.families.binomial import Binomial
 from jaxbasis.families.family import Family
 from jaxbasis.families.gamma import Gamma
+from jaxbasis.families.gaussian import Gaussian
 from jaxbasis.families.negative_binomial import NegativeBinomial
 from jaxbasis.families.poisson import Poisson
 from jaxbasis.families.quasi import QuasiBinomial, QuasiPoisson
+from jaxbasis.families.robust import Bisquare, Huber
 
-LINKED: dict[str, Family] = {
-    "poisson": Poisson(),
-    "negative_binomial": NegativeBinomial(),
-    "binomial": Binomial(),
-    "gamma": Gamma(),
-    "quasipoisson": QuasiPoisson(),
-    "quasibinomial": QuasiBinomial(),
+FAMILIES: dict[str, type[Family]] = {
+    kind.name: kind
+    for kind in (Gaussian, Poisson, NegativeBinomial, Binomial, Gamma, QuasiPoisson, QuasiBinomial, Huber, Bisquare)
 }
-ROBUST = {"huber": robust.huber, "bisquare": robust.bisquare}
-FAMILIES = ("gaussian", *LINKED, *ROBUST)
+_DEFAULTS = {name: kind() for name, kind in FAMILIES.items()}
 
 
-def estimates_scale(family: str) -> bool:
-    """Whether the size of the noise comes from the residuals: as σ, θ or a dispersion."""
-    return family not in LINKED or LINKED[family].has_theta or LINKED[family].has_dispersion
-
-
-def has_likelihood(family: str) -> bool:
-    return LINKED[family].has_likelihood if family in LINKED else family not in ROBUST
-
-
-def spread_names(family: str) -> list[str]:
-    """The attributes of a fit that give the size of the noise, beside any θ."""
-    return ["dispersion"] * LINKED[family].has_dispersion if family in LINKED else ["sigma"]
-
-
-def misfit_names(family: str) -> list[str]:
-    """The attributes of a result that say how far y lies from its curve, unless it is an M-estimate."""
-    return ["deviance"] + ["theta"] * LINKED[family].has_theta if family in LINKED else ["rss"]
+def as_family(family: Any) -> Family:
+    """From what a user passes as `family=`."""
+    if isinstance(family, str) and family in _DEFAULTS:
+        return _DEFAULTS[family]
+    if type(family) in FAMILIES.values():
+        return family
+    given = f"the class {family.__name__}. Call it" if isinstance(family, type) else repr(family)
+    raise ValueError(f"family must be one of {tuple(FAMILIES)}, or an object such as Binomial('probit'), not {given}.")

@@ -1,31 +1,28 @@
 """The mean and variance of counts or shares, times a dispersion that is estimated. There is no likelihood."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbasis.core.arrays import divide
 from jaxbasis.families.binomial import Binomial
-from jaxbasis.families.family import Family
+from jaxbasis.families.exponential import ExponentialFamily
 from jaxbasis.families.poisson import Poisson
 from jaxbasis.families.special import log
 
 
-class _Quasi(Family):
-    has_dispersion: ClassVar[bool] = True
-    has_likelihood: ClassVar[bool] = False
+class _Quasi(ExponentialFamily):
+    has_dispersion, has_likelihood = True, False
 
-    def first_nuisance(self, y: Array, weights: Array, mean: Array) -> Array:
-        deviance = 2 * (weights * self.half_deviance(y, self.link(mean), jnp.ones_like(mean))).sum(1)
-        return divide((weights > 0).sum(1).astype(y.dtype), deviance)
-
-    def saturated(self, y: Array, weights: Array, shape: Array) -> Array:
+    def saturated(self, y: Array, weights: Array, nuisance: Array) -> Array:
         """The extended quasi-likelihood of Nelder and Pregibon (1987), by which REML chooses λ."""
-        return log(weights * shape) / 2
+        return log(weights * nuisance) / 2
 
 
 class QuasiPoisson(_Quasi, Poisson):
+    """Counts whose variance is `dispersion` × μ. It takes the links of `Poisson`."""
+
+    name = "quasipoisson"
+
     def guess(self, y: Array, weights: Array) -> Array:
         # y may be in any units.
         mean = divide((weights * y).sum(1), weights.sum(1))[:, None]
@@ -33,4 +30,6 @@ class QuasiPoisson(_Quasi, Poisson):
 
 
 class QuasiBinomial(_Quasi, Binomial):
-    pass
+    """Shares whose variance is `dispersion` times the binomial one. It takes the links of `Binomial`."""
+
+    name = "quasibinomial"

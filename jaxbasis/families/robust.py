@@ -1,5 +1,7 @@
-"""M-estimates, which give less weight to large residuals. Their constants make them 95% efficient for normal noise."""
+"""M-estimates, which give less weight to large residuals. By default they are 95% efficient for normal noise."""
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,18 +12,50 @@ from jaxtyping import Bool, Float
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, namespace
 from jaxbasis.core.rules import Push, with_derivative
+from jaxbasis.families.family import Family, set_positive
 
 # The median of the size of a standard normal value.
 _NORMAL_MAD = 0.6744897501960817
 
 
-def huber(z: Any) -> Any:
-    """The weight of a residual of z scales."""
-    return 1.345 / namespace(z).maximum(abs(z), 1.345)
+class Robust(Family, ABC):
+    """The nuisance parameter is the least scale: what rounding leaves of an exact fit."""
+
+    c: float
+
+    is_robust = has_dispersion = takes_any_y = True
+    has_likelihood = False
+
+    def __post_init__(self) -> None:
+        set_positive(self, "c")
+
+    @abstractmethod
+    def weight(self, z: Any) -> Any:
+        """The share of its weight that a row keeps if its residual is z scales."""
 
 
-def bisquare(z: Any) -> Any:
-    return (1 - (namespace(z).minimum(abs(z), 4.685) / 4.685) ** 2) ** 2
+@dataclass(frozen=True, eq=False, repr=False)
+class Huber(Robust):
+    """Huber's M-estimate, which gives less weight to residuals beyond `c` scales."""
+
+    c: float = 1.345
+
+    name = "huber"
+
+    def weight(self, z: Any) -> Any:
+        return self.c / namespace(z).maximum(abs(z), self.c)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bisquare(Robust):
+    """Tukey's M-estimate, which gives no weight to residuals beyond `c` scales."""
+
+    c: float = 4.685
+
+    name = "bisquare"
+
+    def weight(self, z: Any) -> Any:
+        return (1 - (namespace(z).minimum(abs(z), self.c) / self.c) ** 2) ** 2
 
 
 def mad_scale(

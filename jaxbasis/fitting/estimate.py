@@ -11,7 +11,6 @@ from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
 from jaxbasis.core.rules import worth_keeping
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import estimates_scale
 from jaxbasis.fitting.criteria import Statistics, gaussian_statistics
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import has_answer, status_of
@@ -109,7 +108,7 @@ def rank_and_status(
     if (tuning := factorisation.model.tuning) is not None:
         edf, converged = edf + tuning.parameters, converged & tuning.converged
     trouble = {"deficient": rank < live.sum(-1), "invalid": invalid, "converged": converged}
-    return rank, edf, status_of(n, edf, estimates_scale=estimates_scale(factorisation.model.family), **trouble)
+    return rank, edf, status_of(n, edf, estimates_scale=factorisation.model.family.estimates_scale, **trouble)
 
 
 def assess(

@@ -17,7 +17,6 @@ from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import dense_design, design_for
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import LINKED
 from jaxbasis.fitting import least_squares
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, assess, blank_unanswered, column_means
 from jaxbasis.fitting.glm import fit_glm
@@ -39,7 +38,7 @@ def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[
 
 
 def sample_for(model: Model, data: Data, fallback: bool) -> tuple[Sample, Units]:
-    finite = fallback or model.basis.is_penalised or model.family != "gaussian"
+    finite = fallback or model.basis.is_penalised or not model.family.is_least_squares
     return in_own_units(sample_of(data, model.basis.arity, finite), model, always=finite)
 
 
@@ -47,14 +46,14 @@ def estimate(
     model: Model, sample: Sample, solver: Solver, fallback: bool, keep: bool = False
 ) -> tuple[Estimate, Array]:
     design = design_for(model, sample.x, datasets((model, sample)))
-    if model.family == "gaussian":
+    if model.family.is_least_squares:
         solution, factorisation, invalid = least_squares.solve_each(model, design, sample, solver, fallback, keep)
         statistics = assess(factorisation, design.info.live, sample, solution.squares, invalid, solution.converged)
         found = Estimate(factorisation, blank_unanswered(solution.coef, statistics), statistics, solution.progress)
         total = solution.squares.total
         settled = invalid | (solution.settled & (sample.finite or jnp.isnan(total) | is_moderate(total, sample.y)))
     else:
-        found, settled = (fit_glm if model.family in LINKED else fit_robust)(model, design, sample, solver, fallback)
+        found, settled = (fit_glm if model.family.is_glm else fit_robust)(model, design, sample, solver, fallback)
     means = column_means(model, design, sample)
     return found._replace(factorisation=found.factorisation._replace(means=means)), settled
 

@@ -16,7 +16,6 @@ from jaxbasis.core.pytree import Data, datasets, per_dataset
 from jaxbasis.core.variables import flags_like
 from jaxbasis.designs.choice import dense_design, design_for
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.estimate import Factorisation, factored, split_blanks
 from jaxbasis.fitting.textbook import is_deficient
 from jaxbasis.solvers.separation import runs_off
@@ -87,7 +86,7 @@ def _points(data: Data) -> tuple[Sequence[Array], Bool[Array, "batch n"]]:
 
 def _on_scale(factorisation: Factorisation, linear: Array, data: Data, curve: Curve) -> Array:
     eta = linear if data.offset is None else linear + jnp.where(jnp.isfinite(data.offset), data.offset, 0)
-    return LINKED[factorisation.model.family].mean(eta) if curve.response else eta
+    return factorisation.model.family.link_function.mean(eta) if curve.response else eta
 
 
 def _rows(

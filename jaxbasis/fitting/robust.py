@@ -8,8 +8,7 @@ from jaxbasis.core.arrays import divide, root
 from jaxbasis.core.pytree import spread
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import ROBUST
-from jaxbasis.families.robust import mad_scale
+from jaxbasis.families.robust import Robust, mad_scale
 from jaxbasis.fitting.criteria import CRITERIA, Statistics, error_scale
 from jaxbasis.fitting.estimate import Estimate, blank_unanswered, rank_and_status, total_penalty
 from jaxbasis.fitting.least_squares import solve_each
@@ -28,13 +27,14 @@ _ROUNDING = {"float64": 1e5, "float32": 50}
 
 
 def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool) -> tuple[Estimate, Array]:
-    weigh, name = ROBUST[model.family], sample.y.dtype.name
+    assert isinstance(model.family, Robust)
+    weigh, name = model.family.weight, sample.y.dtype.name
     start, factorisation, invalid = solve_each(model, design, sample, Cholesky(), fallback)
     penalty = (
         None if factorisation.smoothing is None else total_penalty(factorisation.model, factorisation.smoothing.values)
     )
     y, weights, n, counts = spread((sample.y, sample.weights, sample.n, sample.counts), len(start.coef))
-    # In the place of a shape goes the least scale: what rounding leaves of an exact fit to y, outliers aside.
+    # The least scale goes by a typical y, outliers aside.
     count, sizes = jnp.maximum(n, 1).astype(y.dtype), lax.stop_gradient(_precisions(weights, counts) * y)
     typical = mad_scale(sizes, sizes != 0)
     data = Observations(
@@ -43,14 +43,14 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
 
     def standardise(data: Observations, eta: Array) -> tuple[Array, Array]:
         residuals = _precisions(data.weights, data.counts) * (data.y - eta)
-        scale = jnp.maximum(mad_scale(residuals, data.weights > 0, data.counts)[:, None], data.shape)
+        scale = jnp.maximum(mad_scale(residuals, data.weights > 0, data.counts)[:, None], data.nuisance)
         return residuals / scale, scale[:, 0]
 
     def linearise(data: Observations, eta: Array) -> Working:
         z, scale = standardise(data, eta)
-        unit = jnp.maximum(scale * _STRICTER[name], data.shape[:, 0] * _ROUNDING[name])
+        unit = jnp.maximum(scale * _STRICTER[name], data.nuisance[:, 0] * _ROUNDING[name])
         weights = data.weights * weigh(z)
-        return Working(weights * (data.y - eta), weights, divide(unit, root(data.weights.mean(1))))
+        return Working(weights * (data.y - eta), weights, divide(unit, root(data.weights.mean(1)))[:, None])
 
     fixed, kept, skip = lax.stop_gradient(data), start.factor.kept, invalid | (n <= 0)
     coef, converged = irls.iterate(linearise, fixed, lax.stop_gradient(start.coef), skip, fallback)

@@ -13,7 +13,6 @@ from jaxtyping import Bool, Float
 
 from jaxbasis.core.arrays import eps, finite_only, if_any, namespace
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.criteria import CRITERIA, SQUARES, Statistics
 from jaxbasis.fitting.estimate import Estimate, Reported
 from jaxbasis.fitting.sample import Sample
@@ -80,7 +79,7 @@ def _times(values: Array, size: Array | None) -> Array:
 def in_own_units(sample: Sample, model: Model, always: bool = True) -> tuple[Sample, Units]:
     """Unless `always`, float64 data stay as they are. That saves a pass, and serves wherever y `is_moderate`."""
     y, used = lax.stop_gradient(sample.y), sample.weights > 0
-    if model.family in LINKED or (not always and y.dtype == jnp.float64):
+    if model.family.is_glm or (not always and y.dtype == jnp.float64):
         return sample, Units()
     weights = lax.stop_gradient(sample.weights).astype(y.dtype)
     size = size_of(jnp.where(used, y, 0), weights)

@@ -8,7 +8,6 @@ from jax import Array
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.choice import design_for
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.sample import sample_of
 from jaxbasis.fitting.status import Status, is_usable
 from jaxbasis.fitting.units import in_own_units
@@ -33,9 +32,9 @@ def gap_between(
     first, second = (
         design_for(own, sample.x, len(coef)).matvec(units.own_coef(coef, model.constant).T) for own, coef in fits
     )
-    if family := LINKED.get(model.family):
-        offset = 0 if sample.offset is None else sample.offset
-        first, second = (family.mean(jnp.where(sample.weights > 0, each + offset, 0)) for each in (first, second))
+    if model.family.is_glm:
+        offset, mean = 0 if sample.offset is None else sample.offset, model.family.link_function.mean
+        first, second = (mean(jnp.where(sample.weights > 0, each + offset, 1)) for each in (first, second))
     rounding = sample.floor((sample.weights * sample.y**2).sum(1) / EXACT**2)
     squared = (sample.weights * (first - second) ** 2).sum(1)
     null = null_squares(sample.weights, sample.y)

@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 
 from jaxbasis.arguments.checks import check_basis
 from jaxbasis.bases.basis import Basis
-from jaxbasis.families.binomial import Binomial
-from jaxbasis.families.names import LINKED, ROBUST
+from jaxbasis.families.family import Family
 from jaxbasis.fitting.status import Status
 from jaxbasis.host.labels import check_labels
 from jaxbasis.host.values import as_numbers, as_response, is_sparse, pick
@@ -150,18 +149,15 @@ class _Points(NamedTuple):
 
 @np.errstate(all="ignore")
 def _points(
-    family: str, winner: Curves | None, variable: Variable, y: Any, own: dict[str, np.ndarray]
+    family: Family, winner: Curves | None, variable: Variable, y: Any, own: dict[str, np.ndarray]
 ) -> _Points | None:
     if y is None:
         return None
     outliers = np.zeros(len(y), bool)
-    if isinstance(winner, Fit) and family in ROBUST:
+    if isinstance(winner, Fit) and family.is_robust:
         outliers = winner.robust_weights({variable.col: variable.as_fitted()}, y, **own) < 0.5
     if (offset := own.get("offset")) is not None:
-        if isinstance(LINKED.get(family), Binomial):
-            y = y / (y + (1 - y) * np.exp(offset))
-        else:
-            y = y * np.exp(-offset) if family in LINKED else y - offset
+        y = family.link_function.without_offset(y, offset)
     return _Points(y, outliers)
 
 

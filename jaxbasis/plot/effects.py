@@ -8,8 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
-from jaxbasis.families.binomial import Binomial
-from jaxbasis.families.names import LINKED
 from jaxbasis.host.values import Column
 from jaxbasis.plot.canvas import draw_band, draw_bars, draw_data, literal, one_dataset, panel, panels
 from jaxbasis.plot.variables import SIDE, Variable, draw_knots, one_dataset_of, read_variables
@@ -57,8 +55,7 @@ def terms(fit: Fit, x: Any, *, axes: Any = None) -> np.ndarray:
 
 
 def _effect_label(fit: Fit) -> str:
-    family = LINKED.get(fit.family)
-    return "effect" if family is None else f"effect on log {'odds' if isinstance(family, Binomial) else 'mean'}"
+    return f"effect on {fit.family.link_function.scale}" if fit.family.is_glm else "effect"
 
 
 def _groups(factors: tuple[Variable, ...]) -> Iterator[tuple[dict[Column, Any], Any]]:

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import is_readable, is_traced, namespace
 from jaxbasis.core.pytree import Data, Module
+from jaxbasis.families.family import Family
 from jaxbasis.fitting.criteria import Statistics
 from jaxbasis.fitting.status import Status
 from jaxbasis.host.call import Call
@@ -31,7 +32,7 @@ class Batched(Module):
 
     @property
     @abstractmethod
-    def family(self) -> str:
+    def family(self) -> Family:
         """The family of the noise."""
 
     def _each(self, array: Any) -> Any:

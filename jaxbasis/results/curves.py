@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.arrays import is_readable, namespace
-from jaxbasis.families.names import LINKED, ROBUST, estimates_scale
+from jaxbasis.families.family import Family
 from jaxbasis.fitting.criteria import Statistics
 from jaxbasis.fitting.estimate import Estimate
 from jaxbasis.host.inputs import presented
@@ -38,7 +38,7 @@ class Curves(Batched):
         return presented(self._estimate.factorisation.model.basis, len(self.shape))
 
     @property
-    def family(self) -> str:
+    def family(self) -> Family:
         """The family of the noise."""
         return self._estimate.factorisation.model.family
 
@@ -62,12 +62,15 @@ class Curves(Batched):
     def _error_df(self) -> Any:
         """Of Student's t, which is the normal where no scale is estimated."""
         xp, df = namespace(self), self.residual_df
-        return xp.where(df > 0, df, 1) if estimates_scale(self.family) else xp.full_like(df, np.inf)
+        return xp.where(df > 0, df, 1) if self.family.estimates_scale else xp.full_like(df, np.inf)
 
     @property
     def _inflation(self) -> Any:
         """What intervals and tests multiply errors by. Like rss / n, θ and the MAD make too little of the noise."""
-        if (self.theta is None and self.family not in ROBUST) or self._estimate.factorisation.smoothing is not None:
+        if (
+            not (self.family.estimates_theta or self.family.is_robust)
+            or self._estimate.factorisation.smoothing is not None
+        ):
             return 1
         return (namespace(self).maximum(self.n, 1).astype(self.edf.dtype) / self._error_df) ** 0.5
 
@@ -129,8 +132,10 @@ class Curves(Batched):
         """
         if kind not in ("confidence", "prediction"):
             raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
-        if kind == "prediction" and (derivative or term is not None or self.family != "gaussian"):
-            raise ValueError("kind='prediction' is for a new y with Gaussian noise: not a derivative, term or family.")
+        if kind == "prediction" and (derivative or term is not None or not self.family.is_least_squares):
+            raise ValueError(
+                "kind='prediction' is for a new y of a plain Gaussian fit: not a derivative, term or link."
+            )
         if is_readable(level) and not (np.ndim(level) == 0 and 0 < level < 1):
             raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")
         asked = self._request(derivative, scale, offset, wrt, term)
@@ -140,15 +145,15 @@ class Curves(Batched):
             xp = namespace(errors)
             errors = xp.where(xp.isnan(errors), np.nan, xp.hypot(xp.nan_to_num(errors), 1))
         critical = t_critical(level, df := self._error_df) * self._inflation
-        if self.family == "gamma":
+        if self.family.is_skewed:
             # In a short sample of skewed noise Pearson's dispersion is often far too small, and t would cover 93%.
             critical = critical * (1 + 2 * namespace(df).maximum(1 / df - 1 / _SHORT, 0))
         reach = times_each(critical, self._error_scale, 0)
         middle, half = self._curve(x, request), times_each(reach, errors, points)
         if asked.response == request.response:
             return middle - half, middle + half
-        with np.errstate(over="ignore"):
-            return LINKED[self.family].mean(middle - half), LINKED[self.family].mean(middle + half)
+        with np.errstate(over="ignore", divide="ignore"):
+            return self.family.link_function.interval(middle - half, middle + half)
 
     def _request(self, *arguments: Any) -> Request:
         return read_request([self._estimate.factorisation.model], *arguments)

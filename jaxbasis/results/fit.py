@@ -11,7 +11,7 @@ from jaxbasis.bases.basis import Basis, textbook_matrix
 from jaxbasis.core.arrays import eps, namespace
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import ROBUST
+from jaxbasis.families.robust import Robust
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported
 from jaxbasis.fitting.status import has_answer
 from jaxbasis.host import shapes
@@ -116,7 +116,7 @@ class Fit(Curves):
     @property
     def sigma(self) -> Float[Any, "*batch"]:
         """√`dispersion`, which for Gaussian noise is √(rss / (n − edf)). For an M-estimate, the MAD scale."""
-        return self._each(self._statistics.sigma if self.family in ROBUST else self._error_scale)
+        return self._each(self._statistics.sigma if self.family.is_robust else self._error_scale)
 
     @property
     def sigma2_ml(self) -> Float[Any, "*batch"]:
@@ -184,21 +184,21 @@ class Fit(Curves):
 
         A `Fit` keeps no data, so it takes again those that it was fitted to.
         """
-        if self.family not in ROBUST:
-            raise ValueError(f"family={self.family!r} gives every row its full weight. Use one of {tuple(ROBUST)}.")
+        if not isinstance(self.family, Robust):
+            raise ValueError(f"family={str(self.family)!r} gives every row its full weight. Use Huber or Bisquare.")
         self._check_data(x, y=y, weights=weights, offset=offset)
-        residuals = self.residuals(x, y, offset=offset)
+        residuals = _beside(operator.sub, "y", y, self.predict(x, offset=offset))
         if weights is not None:
             residuals = _beside(lambda weights, residuals: weights**0.5 * residuals, "weights", weights, residuals)
-        return ROBUST[self.family](times_each(1 / self.sigma, residuals, 1))
+        return self.family.weight(times_each(1 / self.sigma, residuals, 1))
 
     def loocv(self, x: Any, y: Any, *, weights: Any = None, offset: Any = None) -> Float[Any, "*batch"]:
         """For Gaussian noise, the mean squared error of predicting each row from the others, at the same λ.
 
         A `Fit` keeps no data, so it takes again those that it was fitted to.
         """
-        if self.family != "gaussian":
-            raise ValueError(f"loocv is for least squares, and not for family={self.family!r}.")
+        if not self.family.is_least_squares:
+            raise ValueError(f"loocv is for least squares, and not for family={str(self.family)!r}.")
         _, data, call = prepare(
             [self._model.basis], x, y, weights, resuming=True, smoothing=self.smoothing, offset=offset
         )
@@ -225,7 +225,8 @@ class Fit(Curves):
         return as_scipy_spline(jax.device_get(self._reported.estimate))
 
     def __repr__(self) -> str:
-        return f"Fit({self._model.basis!r}, {'' if self.family == 'gaussian' else self.family + ', '}{self._outcome()})"
+        family = "" if self.family.is_least_squares else f"{self.family}, "
+        return f"Fit({self._model.basis!r}, {family}{self._outcome()})"
 
 
 def _beside(operation: Any, name: str, given: Any, fitted: Any) -> Any:

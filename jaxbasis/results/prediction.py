@@ -9,7 +9,6 @@ from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import LINKED
 from jaxbasis.fitting.estimate import Factorisation
 from jaxbasis.fitting.predict import Curve, predict, unit_errors
 from jaxbasis.host.inputs import prepare_points
@@ -38,7 +37,7 @@ def read_request(
     if term is not None and offset is not None:
         raise ValueError("A term's own curve takes no offset.")
     summand = None if term is None else find_summand(models[0].basis, term)
-    response = scale == "response" and term is None and models[0].family in LINKED
+    response = scale == "response" and term is None and models[0].family.is_glm
     request = Request(arguments.count("derivative", derivative, 0, _MOST_ORDER), None, summand, response, offset)
     if request.order == 0:
         return request

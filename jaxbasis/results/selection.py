@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import is_traced, namespace
+from jaxbasis.families.family import Family
 from jaxbasis.fitting.criteria import SQUARES, Statistics
 from jaxbasis.fitting.estimate import Estimate, Factorisation
 from jaxbasis.fitting.status import Status
@@ -78,7 +79,7 @@ class Selection(Batched):
         return self._choice.statistics
 
     @property
-    def family(self) -> str:
+    def family(self) -> Family:
         """The family of the noise."""
         return self._winners[0].factorisations.model.family
 

@@ -1,18 +1,15 @@
-"""A fit as text."""
+"""A `Fit` as text."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxbasis.bases.penalised_products import Varying
-from jaxbasis.families.names import LINKED, ROBUST, has_likelihood, misfit_names, spread_names
 from jaxbasis.fitting.status import Status, has_answer, is_usable
 from jaxbasis.inference.tails import t_tail
 from jaxbasis.results.batched import Batched, count_statuses
-
-if TYPE_CHECKING:
-    from jaxbasis.results.fit import Fit
+from jaxbasis.results.columns import statistic_names
 
 
 class Summary(str):
@@ -24,11 +21,11 @@ class Summary(str):
         return str(self)
 
 
-def summarise(fit: "Fit") -> Summary:
+def summarise(fit: Any) -> Summary:
     return Summary("\n\n".join(_of_batch(fit) if fit.shape else _of_one(fit)))
 
 
-def _of_one(fit: "Fit") -> list[str]:
+def _of_one(fit: Any) -> list[str]:
     heading = f"{_title(fit)}\nn = {fit.n}, {Status(int(fit.status)).name}"
     if not has_answer(fit.status):
         return [heading]
@@ -60,34 +57,32 @@ def _of_one(fit: "Fit") -> list[str]:
     return [heading, *[coefficients] * bool(shown.any()), terms, *dropped, _quality(fit)]
 
 
-def _title(fit: "Fit") -> str:
-    return repr(fit._model.basis) + ("" if fit.family == "gaussian" else f", family {fit.family}")
+def _title(fit: Any) -> str:
+    return repr(fit._model.basis) + ("" if fit.family.is_least_squares else f", family {fit.family}")
 
 
-def _quality(fit: "Fit") -> str:
+def _quality(fit: Any) -> str:
     on = f"on {round(fit.residual_df, 2):.10g} degrees of freedom"
-    if fit.family in ROBUST:
+    if fit.family.is_robust:
         return f"MAD scale: {fit.sigma:.4g} {on}"
     criteria = f"AIC: {fit.aic:.2f}, AICc: {fit.aicc:.2f}, BIC: {fit.bic:.2f}, GCV: {fit.gcv:.5g}"
-    if fit.family in LINKED:
+    if fit.family.is_glm:
         spread = f"Dispersion: {fit.dispersion:.4g}" if fit.theta is None else f"Theta: {fit.theta:.4g}"
         if (pearson := fit.pearson_dispersion) is not None and not np.isnan(pearson):
             spread = f"Pearson's dispersion: {pearson:.4g}, where the family takes it to be 1"
         lines = [f"Deviance: {fit.deviance:.5g} {on}, {fit.r_squared:.1%} explained", spread, *overdispersion([fit])]
-        return "\n".join([*lines, criteria if has_likelihood(fit.family) else f"GCV: {fit.gcv:.5g}"])
+        return "\n".join([*lines, criteria if fit.family.has_likelihood else f"GCV: {fit.gcv:.5g}"])
     adjusted = 1 - (1 - fit.r_squared) * (fit.n - fit._model.intercept) / max(fit.residual_df, 1e-9)
     explained = f"R-squared: {fit.r_squared:.4g}, adjusted: {adjusted if is_usable(fit.status) else np.nan:.4g}"
     return f"Residual standard error: {fit.sigma:.4g} {on}\n{explained}\n{criteria}"
 
 
-def _of_batch(fit: "Fit") -> list[str]:
+def _of_batch(fit: Any) -> list[str]:
     heading = f"{_title(fit)}\n{fit.status.size:,} fits of shape {fit.shape}: {count_statuses(fit.status)}"
-    names = ["n", "edf", *misfit_names(fit.family) * (fit.family in LINKED), *spread_names(fit.family)]
-    names += ["pearson_dispersion"] * (fit.pearson_dispersion is not None)
-    usable, names = (
-        is_usable(fit.status),
-        names + ["r_squared"] * (fit.family not in ROBUST) + ["aic"] * has_likelihood(fit.family),
-    )
+    usable = is_usable(fit.status)
+    names = ["n", *(name for name in statistic_names(fit.family) if name not in ("rss", "aicc", "bic"))]
+    if fit.pearson_dispersion is not None:
+        names.insert(names.index("r_squared"), "pearson_dispersion")
     if not usable.any():
         return [heading]
     values = [each[~np.isnan(each)] for name in names for each in [getattr(fit, name)[usable]]]
@@ -111,7 +106,7 @@ def overdispersion(results: Sequence[Batched]) -> list[str]:
         return []
     which = "The data are" if len(df) == 1 else f"{count:,} of {len(df):,} datasets are"
     return [
-        f"{which} overdispersed, so errors and p-values are too small. Use the family {LINKED[first.family].quasi}."
+        f"{which} overdispersed, so errors and p-values are too small. Use the family {first.family.overdispersed}."
     ]
 
 

@@ -86,7 +86,7 @@ def _read_selection(record: Record, reader: Reader) -> Selection:
 def _write_factorisation(factorisation: Factorisation, writer: Writer) -> Record:
     model = factorisation.model
     return (
-        {"basis": bases.write(model.basis, writer), "family": {"kind": model.family}}
+        {"basis": bases.write(model.basis, writer), "family": {"kind": model.family.name, **model.family.settings}}
         | writer.fields(model, _MODEL)
         | writer.fields(factorisation.factor, {"factor": "band"})
         | writer.fields(factorisation, _DESIGN)
@@ -95,8 +95,10 @@ def _write_factorisation(factorisation: Factorisation, writer: Writer) -> Record
 
 
 def _read_factorisation(record: Record, reader: Reader) -> Factorisation:
-    if (family := record["family"]["kind"]) not in FAMILIES:
-        raise unknown("family", family)
+    settings = dict(record["family"])
+    if (kind := settings.pop("kind")) not in FAMILIES:
+        raise unknown("family", kind)
+    family = FAMILIES[kind](**settings)
     basis, tuning = bases.read(record["basis"], reader), _read_group(record, "basis_search", reader)
     model = Model._of(basis=basis, tuning=tuning, smoothing=None, family=family, **reader.fields(record, _MODEL))
     return Factorisation(

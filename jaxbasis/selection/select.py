@@ -14,7 +14,7 @@ from jaxbasis.core.arrays import decided, finite_only, namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.model import Model
-from jaxbasis.families.names import LINKED
+from jaxbasis.families.exponential import ExponentialFamily
 from jaxbasis.fitting.criteria import Statistics, rounding_share, small_sample, worst_tie
 from jaxbasis.fitting.estimate import Estimate, Factorisation
 from jaxbasis.fitting.fit import estimate, sample_for
@@ -141,8 +141,9 @@ def _known_scale_aicc(found: Estimate, sample: Sample, largest: int) -> Array:
 
     Such a model has no AICc, and would always lose. So if the `largest` is one, all count trials or events.
     """
-    own = found.statistics
+    own, family = found.statistics, found.factorisation.model.family
+    assert isinstance(family, ExponentialFamily)
     n = own.n.astype(own.aic.dtype)
-    events = LINKED[found.factorisation.model.family].events(sample.y, sample.weights).sum(1)
+    events = family.events(sample.y, sample.weights).sum(1)
     counted = small_sample(own.aic, jnp.nan_to_num(own.edf + found.factorisation.added_df), jnp.maximum(n, events))
     return jnp.where(n <= largest + 1, counted, own.aicc)

@@ -176,4 +176,4 @@ def _room_to_smooth(call: Call, model: Model) -> int:
 
 
 def _is_closed_form(model: Model, solver: Solver) -> bool:
-    return model.family == "gaussian" and solver.closed_form
+    return model.family.is_least_squares and solver.closed_form

@@ -1,4 +1,4 @@
-"""λ and the shape of a family, by the Laplace approximation to REML (Wood, 2011), or with no penalty by likelihood.
+"""λ and a family's θ or precision, by the Laplace approximation to REML (Wood, 2011), or unpenalised by likelihood.
 
 With h the half deviance and a the precision, the score is
 
@@ -22,7 +22,7 @@ from jaxbasis.core.arrays import divide, einsum
 from jaxbasis.core.pytree import choose_last, take_datasets
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.penalised import with_penalty
-from jaxbasis.families.family import Family
+from jaxbasis.families.exponential import ExponentialFamily
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import loss_and_log_det_derivatives
 from jaxbasis.smoothing.ridge_form import Balance
@@ -44,12 +44,12 @@ _ANOTHER = 1e-3
 
 
 class Options(NamedTuple):
-    """What is sought. ρ holds log λ for each penalty if `smoothing`, and then the log of the shape if `shape`."""
+    """What is sought. ρ holds log λ for each penalty if `smoothing`, and then any `nuisance` parameter's log."""
 
-    family: Family
+    family: ExponentialFamily
     penalised: np.ndarray
     smoothing: bool
-    shape: bool
+    nuisance: bool
 
     def linearise(self, data: Observations, eta: Array) -> Working:
         return _linearise(self.family, data, eta)
@@ -61,26 +61,32 @@ class Options(NamedTuple):
         return _iterate(self.family, data, coef, skip, fallback)
 
 
-def summed(saturated: Callable[..., Array], data: Observations, shape: Array) -> Float[Array, " batch"]:
+def summed(saturated: Callable[..., Array], data: Observations, nuisance: Array) -> Float[Array, " batch"]:
     """A family's saturated log-likelihood, over the rows in use."""
     used = data.weights > 0
     if data.counts is not None:
-        return (data.counts * saturated(data.y, jnp.ones_like(data.y), shape)).sum(1)
-    return jnp.where(used, saturated(data.y, jnp.where(used, data.weights, 1), shape), 0).sum(1)
+        return (data.counts * saturated(data.y, jnp.ones_like(data.y), nuisance)).sum(1)
+    return jnp.where(used, saturated(data.y, jnp.where(used, data.weights, 1), nuisance), 0).sum(1)
 
 
-def _linearise(family: Family, data: Observations, eta: Array) -> Working:
-    score, weights = family.slopes(data.y, eta, data.shape)
-    return Working(data.weights * score, data.weights * weights)
+def _linearise(family: ExponentialFamily, data: Observations, eta: Array) -> Working:
+    score, observed = (data.weights * each for each in family.derivatives(data.y, eta, data.nuisance))
+    if family.has_default_link:
+        return Working(score, observed)
+    return Working(score, data.weights * family.information(eta, data.nuisance), family.step_unit(eta), observed)
 
 
-def _loss(family: Family, data: Observations, eta: Array) -> Array:
-    return (data.weights * family.half_deviance(data.y, eta, data.shape)).sum(1)
+def _loss(family: ExponentialFamily, data: Observations, eta: Array) -> Array:
+    return (data.weights * family.half_deviance(data.y, eta, data.nuisance)).sum(1)
 
 
 @partial(traced_once, static=(0, 4))
-def _iterate(family: Family, data: Observations, coef: Array, skip: Array, fallback: bool) -> tuple[Array, Array]:
-    return irls.iterate(partial(_linearise, family), data, coef, skip, fallback, partial(_loss, family))
+def _iterate(
+    family: ExponentialFamily, data: Observations, coef: Array, skip: Array, fallback: bool
+) -> tuple[Array, Array]:
+    return irls.iterate(
+        partial(_linearise, family), data, coef, skip, fallback, partial(_loss, family), family.has_default_link
+    )
 
 
 class Setting(NamedTuple):
@@ -91,7 +97,7 @@ class Setting(NamedTuple):
     def at(self, options: Options, rho: newton.Rho) -> "Setting":
         lam = jnp.exp(rho[: self.penalty.shape[1]]).T if options.smoothing else self.smoothing
         data = self.data._replace(penalty=strength(lam, self.penalty).sum(1) if lam.shape[1] else None)
-        return Setting(data._replace(shape=jnp.exp(rho[-1:]).T) if options.shape else data, self.penalty, lam)
+        return Setting(data._replace(nuisance=jnp.exp(rho[-1:]).T) if options.nuisance else data, self.penalty, lam)
 
 
 def search(
@@ -141,7 +147,7 @@ def search(
         score, weights, *_ = options.linearise(data, eta)
         y = data.design.matvec(best.notes) + divide(score, weights)
         problem = Problem(data.design, weights, y, (data.weights > 0).sum(1), setting.penalty)
-        rho, balance = suggest(problem, options, fallback, unit_noise=not options.shape)
+        rho, balance = suggest(problem, options, fallback, unit_noise=not options.nuisance)
         apart = (abs(rho - balance.near(best.rho[: len(rho)])) > _APART).any(0)
         return jnp.clip(best.rho.at[: len(rho)].set(rho), *bounds), skip | ~apart
 
@@ -179,7 +185,9 @@ def _score(options: Options, setting: Setting, coef: Array, fallback: bool) -> t
     through_weights, fading = zero, zero
 
     if data.penalty is not None:
-        (_, weights), (_, steeper) = jax.jvp(lambda eta: family.slopes(data.y, eta, data.shape), (eta,), (1 + 0 * eta,))
+        (_, weights), (_, steeper) = jax.jvp(
+            lambda eta: family.derivatives(data.y, eta, data.nuisance), (eta,), (1 + 0 * eta,)
+        )
         problem = with_penalty(data.design, data.weights * weights, jnp.zeros_like(eta), data.penalty)
         solution = solve(*problem, Unrefined(), fallback)._replace(coef=coef)
         pivots, smoothed = solution.factor.pivots, data.penalty > 0
@@ -189,28 +197,30 @@ def _score(options: Options, setting: Setting, coef: Array, fallback: bool) -> t
         half = solution.factor.inverse()
         reach = data.weights * data.design.quadratic(times_transpose(half)) / 2
         pull = einsum("ikb,kb->ib", half, (half * data.design.rmatvec(reach * steeper)[:, None]).sum(0))
-        if family.has_theta:
-            moved = jax.jvp(lambda shape: family.slopes(data.y, eta, shape), (data.shape,), (data.shape,))[1]
+        if family.estimates_theta:
+            moved = jax.jvp(
+                lambda nuisance: family.derivatives(data.y, eta, nuisance), (data.nuisance,), (data.nuisance,)
+            )[1]
             through_weights = (pull * data.design.rmatvec(data.weights * moved[0])).sum(0) + (reach * moved[1]).sum(1)
             # That fades as 1 / θ where θ is above the means, and stays where the weights are in proportion to θ.
             fading = 1 - jnp.minimum(divide((reach * abs(moved[1])).sum(1), (reach * weights).sum(1)), 1)
         if options.smoothing:
             fit = standardised(solution, setting.smoothing, setting.penalty, options.penalised)
-            fit = fit._replace(coef=fit.coef * jnp.sqrt(data.shape.T) if family.has_dispersion else fit.coef)
+            fit = fit._replace(coef=fit.coef * jnp.sqrt(data.nuisance.T) if family.has_dispersion else fit.coef)
             gradient, curvatures = jax.tree.map(lambda a, b: (a + b) / 2, *loss_and_log_det_derivatives(fit))
             gradients = [gradient - (strength(setting.smoothing, setting.penalty) * (pull.T * coef)[:, None]).sum(2).T]
 
-    def given_coef(log_shape: Array) -> Array:
-        shape = jnp.exp(log_shape)[:, None]
-        loss = options.loss(data._replace(shape=shape), eta) + roughness
-        loss = shape[:, 0] * loss + free * log_shape / 2 if family.has_dispersion else loss
-        if not options.shape:
+    def given_coef(log_nuisance: Array) -> Array:
+        nuisance = jnp.exp(log_nuisance)[:, None]
+        loss = options.loss(data._replace(nuisance=nuisance), eta) + roughness
+        loss = nuisance[:, 0] * loss + free * log_nuisance / 2 if family.has_dispersion else loss
+        if not options.nuisance:
             return loss
-        return loss - summed(family.saturated, data, shape)
+        return loss - summed(family.saturated, data, nuisance)
 
-    log_shape = jnp.log(data.shape[:, 0]) + zero
-    if not options.shape:
-        return given_coef(log_shape) + log_det, gradients[0], curvatures
-    (value, slope), (_, bend) = newton.with_gradient(newton.with_gradient(given_coef))(log_shape)
+    log_nuisance = jnp.log(data.nuisance[:, 0]) + zero
+    if not options.nuisance:
+        return given_coef(log_nuisance) + log_det, gradients[0], curvatures
+    (value, slope), (_, bend) = newton.with_gradient(newton.with_gradient(given_coef))(log_nuisance)
     hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend - fading * through_weights)
     return value + log_det, jnp.concatenate([*gradients, (slope + through_weights)[None]]), hessian

@@ -117,7 +117,8 @@ def _fall_back(solution: Solution, design: Design, weights: Array, y: Array) -> 
 
     def step(solution: Solution) -> Solution:
         index = jnp.flatnonzero(~solution.settled, size=block, fill_value=solution.settled.argmin())
-        mended = QR().minimise(take_datasets(design, index), weights[index], y[index], fallback=False)
+        # Only the observed information can have negative weights, which QR cannot take.
+        mended = QR().minimise(take_datasets(design, index), jnp.maximum(weights[index], 0), y[index], fallback=False)
         return jax.tree.map(lambda old, new: old.at[index].set(new), solution, mended)
 
     return loops.while_loop(lambda solution: ~solution.settled.all(), step, solution)

@@ -77,14 +77,16 @@ class Descent(Solver):
         level: Array,
         loss: Callable[..., Array],
         arguments: Any,
-        longest: float | None = None,
+        longest: Array | None = None,
     ) -> tuple[Array, Array, Progress]:
         """From the constant `level`, minimise each dataset's `loss(Bω − level, *arguments)`, a sum like the rss.
 
         `weights` scale the columns. The default optimiser moves no fitted value by more than `longest` in a step.
         """
 
-        def one(columns: Array, ones: Array, weights: Array, factor: Triangular, level: Array, arguments: Any) -> Any:
+        def one(
+            columns: Array, ones: Array, weights: Array, factor: Triangular, level: Array, arguments: Any, longest: Any
+        ) -> Any:
             return self._descend(
                 columns,
                 ones,
@@ -96,7 +98,7 @@ class Descent(Solver):
                 longest,
             )
 
-        return per_dataset(one, design.dense(), design.ones(weights), weights, factor, level, arguments)
+        return per_dataset(one, design.dense(), design.ones(weights), weights, factor, level, arguments, longest)
 
     def _descend(
         self,
@@ -107,7 +109,7 @@ class Descent(Solver):
         factor: Triangular,
         level: Array,
         loss_at: Callable[[Array], Array],
-        longest: float | None,
+        longest: Array | None,
     ) -> tuple[Array, Array, Progress]:
         import optax
 
@@ -173,7 +175,7 @@ def _exact_lbfgs(p: int, shortened: Callable[[Array], Array]) -> Any:
 
     def update(direction: Any, state: Any, params: Any = None, *, grad: Array, value_fn: Any, **_: Any) -> Any:
         curvature = (direction * jax.jvp(jax.grad(value_fn), (params,), (direction,))[1]).sum()
-        return shortened(-divide((grad * direction).sum(), curvature) * direction), state
+        return shortened(-divide((grad * direction).sum(), abs(curvature)) * direction), state
 
     to_minimum = optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)  # pyright: ignore[reportArgumentType]
     return optax.chain(optax.scale_by_lbfgs(memory_size=max(10, 4 * p)), to_minimum)

@@ -21,6 +21,10 @@ from jaxbasis.solvers.elimination import solve_equilibrated
 _ARRIVED = {"float64": 1e-4, "float32": 3e-3}
 # Where a log-likelihood's third derivative is within its second, a step that moves no η by over 1 always gains.
 _SAFE_STEP, _LONGEST_STEP = 1, 10
+# That holds for the default links. With others, any step longer than this must be seen to gain.
+_SHORT_STEP = 0.01
+# Fisher scoring converges linearly, where Newton's method doubles its digits, so its last step is this much shorter.
+_FISHER = {"float64": 1e-3, "float32": 0.1}
 # The likelihood is at its limit if long steps keep gaining less than this much deviance.
 _NO_GAIN = {"float64": 1e-8, "float32": 1e-3}
 # Newton's method needs far fewer steps than the first to reach a maximum, and than the second to reach a limit.
@@ -39,14 +43,22 @@ class Observations(NamedTuple):
     offset: Float[Array, "batch n"] | None
     penalty: Float[Array, "batch p"] | None
     """The diagonal of S."""
-    shape: Float[Array, "batch 1"]
+    nuisance: Float[Array, "batch 1"]
+    """θ, a precision or a scale, as the family says."""
     side: Float[Array, "batch n"] | None = None
     """Which way η can go for ever and improve each row, or 0. With it, IRLS follows a likelihood to its limit."""
     counts: Float[Array, "batch n"] | None = None
+    unused: Float[Array, "1 1"] | None = None
+    """The η of the rows that are left out, where 0 is not valid."""
+    dropped: Bool[Array, "batch p"] | None = None
+    """The columns that are collinear, which Newton's method must hold still."""
 
     def eta(self, coef: Float[Array, "batch p"]) -> Float[Array, "batch n"]:
-        linear = self.design.matvec(coef.T)
-        return jnp.where(self.weights > 0, linear if self.offset is None else linear + self.offset, 0)
+        return self.with_offset(self.design.matvec(coef.T))
+
+    def with_offset(self, linear: Array) -> Float[Array, "batch n"]:
+        eta = linear if self.offset is None else linear + self.offset
+        return jnp.where(self.weights > 0, eta, 0 if self.unused is None else self.unused)
 
 
 class Working(NamedTuple):
@@ -56,6 +68,9 @@ class Working(NamedTuple):
     """The weights times the residuals."""
     weights: Float[Array, "batch n"]
     unit: Any = 1
+    """What moves of η are measured in."""
+    observed: Float[Array, "batch n"] | None = None
+    """If the weights are Fisher's: those of Newton's method, which may be negative."""
 
 
 Linearise = Callable[[Observations, Array], Working]
@@ -83,7 +98,13 @@ def usual_weight(data: Observations, information: Array) -> Float[Array, " batch
 
 
 def iterate(
-    linearise: Linearise, data: Observations, coef: Array, skip: Array, fallback: bool, loss: Any = None
+    linearise: Linearise,
+    data: Observations,
+    coef: Array,
+    skip: Array,
+    fallback: bool,
+    loss: Any = None,
+    default_link: bool = True,
 ) -> tuple[Float[Array, "batch p"], Bool[Array, " batch"]]:
     """From `coef` to where Bᵀ score = Sω, and whether it got there. Each solve is for a step, so errors do not stay.
 
@@ -93,19 +114,18 @@ def iterate(
 
     def advance(index: Any, state: _State) -> _State:
         own, trial = take_datasets(data, index), state.coef + state.step
-        score, weights, unit = linearise(own, eta := own.eta(trial))
-        problem = with_penalty(own.design, weights, divide(score, weights), own.penalty, -trial)
-        step = Unrefined().minimise(*problem, fallback).coef
+        working = linearise(own, eta := own.eta(trial))
+        weights, (step, closeness) = working.weights, _step(own, working, trial, fallback)
         moves = jnp.where(own.weights > 0, own.design.matvec(step.T), 0)
-        length = abs(moves).max(1) / unit
-        arrived, taken = length < _ARRIVED[name], state.taken + 1
+        length = (abs(moves) / working.unit).max(1)
+        arrived, taken = length < _ARRIVED[name] * closeness, state.taken + 1
         moved = state._replace(coef=choose(arrived, trial + step, trial), step=step, taken=taken, arrived=arrived)
         if loss is None:
             # A scale that is a median can send the steps round in a circle, which shorter ones leave.
             return moved._replace(step=jnp.where(taken[:, None] > _PATIENCE, step / 2, step))
         gain, heaviest = (weights * moves**2).sum(1), own.weights.max(1)
         if own.side is None:
-            idle, against = (gain < _NO_GAIN[name] * heaviest) & (length > 0.2), length
+            idle, against = (gain < _NO_GAIN[name] * heaviest) & (length > 0.2) & default_link, length
         else:
             idle = gain < _NO_GAIN[name] * jnp.minimum(heaviest, usual_weight(own, weights))
             idle &= jnp.where(own.side == 0, abs(moves), 0).max(1) < _ARRIVED[name]
@@ -115,7 +135,7 @@ def iterate(
         cut = _LONGEST_STEP / jnp.maximum(against, _LONGEST_STEP)
         fruitless = jnp.where(idle, state.fruitless + 1, 0)
         moved = moved._replace(step=step * cut[:, None], length=length * cut, fruitless=fruitless)
-        safe = state.length <= _SAFE_STEP
+        safe = state.length <= (_SAFE_STEP if default_link else _SHORT_STEP)
         halved = state._replace(step=state.step / 2, length=state.length / 2, taken=jnp.where(safe, _MOST_STEPS, taken))
 
         def penalised_loss(coef: Array) -> Array:
@@ -128,13 +148,37 @@ def iterate(
         return choose(if_any(~safe, gains, lambda: safe) & jnp.isfinite(length), moved, halved)
 
     def going(state: _State) -> Array:
-        most = _MOST_STEPS if loss is None else _PATIENCE if data.side is None else _TO_A_LIMIT
+        most = _MOST_STEPS if loss is None else _PATIENCE if data.side is None and default_link else _TO_A_LIMIT
         return ~skip & ~state.arrived & (state.fruitless < 3) & (state.taken < most)
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
     state = _State(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
     state = until_done(advance, going, state, block_of(coef, data.y.shape[1]))
     return state.coef, state.arrived | ((state.fruitless >= 3) & (data.side is not None))
+
+
+def _step(data: Observations, working: Working, coef: Array, fallback: bool) -> tuple[Array, Array | int]:
+    """Newton's wherever the Hessian is safely positive, and otherwise Fisher's. Also how short a last step must be."""
+
+    def scoring() -> Array:
+        residuals = divide(working.score, working.weights)
+        return (
+            Unrefined()
+            .minimise(*with_penalty(data.design, working.weights, residuals, data.penalty, -coef), fallback)
+            .coef
+        )
+
+    if working.observed is None or data.dropped is None:
+        return scoring(), 1
+    # A row can have a score and no curvature.
+    observed = jnp.where(abs(working.observed) > 1e-6 * working.weights, working.observed, 1e-6 * working.weights)
+    problem = data.design, observed, working.score / jnp.where(observed == 0, 1, observed)
+    penalty = jnp.where(
+        data.dropped, working.weights.sum(1, keepdims=True), 0 if data.penalty is None else data.penalty
+    )
+    newton = Unrefined().minimise(*with_penalty(*problem, penalty, jnp.where(data.dropped, 0, -coef)), False)
+    step = if_any(~newton.settled, lambda: choose(newton.settled, newton.coef, scoring()), lambda: newton.coef)
+    return step, jnp.where(newton.settled, 1, _FISHER[coef.dtype.name])
 
 
 def as_root(linearise: Linearise, data: Observations, coef: Array, kept: Bool[Array, "batch p"]) -> Array:

@@ -10,6 +10,7 @@ from jaxbasis.api.fit import fit as fit_batch
 from jaxbasis.api.search_knots import search_knots as search_batch
 from jaxbasis.api.select import select as select_batch
 from jaxbasis.bases.linear import Linear
+from jaxbasis.families.family import Family
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.results import Results
 from jaxbasis.tables.table import Table
@@ -23,7 +24,7 @@ def fit(
     *,
     by: Names | None = None,
     weights: Any = None,
-    family: str = "gaussian",
+    family: Family | str = "gaussian",
     offset: Any = None,
     wide: bool = False,
     common_knots: bool = False,
@@ -54,7 +55,7 @@ def select(
     *,
     by: Names | None = None,
     weights: Any = None,
-    family: str = "gaussian",
+    family: Family | str = "gaussian",
     offset: Any = None,
     wide: bool = False,
     common_knots: bool = False,
@@ -78,7 +79,7 @@ def cross_check(
     *,
     by: Names | None = None,
     weights: Any = None,
-    family: str = "gaussian",
+    family: Family | str = "gaussian",
     offset: Any = None,
     wide: bool = False,
     common_knots: bool = False,

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbasis.arguments.checks import FitWarning, quietly
 from jaxbasis.bases.basis import Basis
-from jaxbasis.families.names import ROBUST
+from jaxbasis.families.names import as_family
 from jaxbasis.host.values import as_numbers
 from jaxbasis.results.batched import count_statuses
 from jaxbasis.tables.batches import in_batches
@@ -83,7 +83,7 @@ class Problem:
         if common_knots:
             bases = [basis.map_terms(lambda term: term if term.is_bound else term.bind(x)) for basis in bases]
         batches, members = [], []
-        kept = np.full(len(self.y), np.nan) if str(options.get("family")) in ROBUST else None
+        kept = np.full(len(self.y), np.nan) if as_family(options.get("family", "gaussian")).is_robust else None
         for batch in in_batches(self.layout.owners):
             data, own = (batch.variables(x), batch.pad(self.y)), batch.variables(self.per_row)
             with quietly():

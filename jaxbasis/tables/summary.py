@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.families.names import ROBUST, has_likelihood, misfit_names, spread_names
+from jaxbasis.bases.pspline import PSpline
+from jaxbasis.bases.rbf import RBF
+from jaxbasis.bases.spline import Spline
 from jaxbasis.fitting.status import Status
+from jaxbasis.results.columns import statistic_names
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
@@ -25,22 +28,14 @@ def coefficient_names(fit: Fit) -> list[str]:
     return [name + "'" * names[:i].count(name) for i, name in enumerate(names)]
 
 
-def _statistics(result: Any) -> list[str]:
-    """Those that mean something for the family."""
-    if result.family in ROBUST:
-        return ["edf", "sigma"]
-    misfit, criteria = misfit_names(result.family), ["aic", "aicc", "bic"] * has_likelihood(result.family)
-    if isinstance(result, Selection):
-        return ["edf", *misfit, *criteria[:1]]
-    return ["edf", *misfit, *spread_names(result.family), "r_squared", *criteria]
-
-
 def summarise(batch: Any, candidates: Sequence[str], dates: Sequence[str], coefficients: bool) -> Columns:
     result = main_result(batch)
     columns = {"n": result.n, "status": np.array([each.name for each in Status])[result.status]}
     if isinstance(batch, CrossCheck):
         columns |= {"gap": batch.gap, "agree": batch.agree}
-    statistics = {name: getattr(result, name) for name in _statistics(result)}
+    statistics = {
+        name: getattr(result, name) for name in statistic_names(result.family, selection=isinstance(result, Selection))
+    }
     if isinstance(result, Selection):
         return columns | {
             "best": np.array([*candidates, None], object)[result.best],
@@ -51,5 +46,5 @@ def summarise(batch: Any, candidates: Sequence[str], dates: Sequence[str], coeff
     columns |= statistics
     if coefficients:
         columns |= {f"coef_{name}": coef for name, coef in zip(coefficient_names(result), result.coef.T, strict=True)}
-    placed = any(hasattr(term, "boundary") or hasattr(term, "centers") for term in result.basis.terms)
+    placed = any(isinstance(term, Spline | PSpline | RBF) for term in result.basis.terms)
     return columns | ({"knots": describe_knots(result, dates)} if placed else {})

@@ -9,14 +9,14 @@ import numpy as np
 import xarray as xr
 
 from jaxbasis.api.fit import fit as fit_arrays
-from jaxbasis.api.select import check_criterion
 from jaxbasis.api.select import select as select_arrays
 from jaxbasis.arguments import checks
 from jaxbasis.arguments.candidates import count_stacked
 from jaxbasis.arguments.options import Options, read_options
 from jaxbasis.bases.basis import Basis
-from jaxbasis.families.names import ROBUST, has_likelihood, misfit_names, spread_names
+from jaxbasis.families.names import as_family
 from jaxbasis.host.call import Call
+from jaxbasis.results.columns import statistic_names
 from jaxbasis.xarray.blocks import AT_POINTS, over_cube
 from jaxbasis.xarray.inputs import settled
 
@@ -36,13 +36,11 @@ def fit(
     """
     checks.check_basis("basis", basis)
     (basis,) = settled([basis], cube, dim)
-    names = _check_options(fit_arrays, [basis], options).model(basis, 0).names
-    family = options.get("family", "gaussian")
-    criteria = ["aicc", "bic"] * has_likelihood(family) + ["r_squared"] * (family not in ROBUST)
-    fields = dict.fromkeys([*_statistics(family), *criteria, "rank", *spread_names(family)])
+    model = _check_options(fit_arrays, [basis], options).model(basis, 0)
+    fields = dict.fromkeys(["status", "n", *statistic_names(model.family), "rank"])
     fields |= dict.fromkeys(["coef", "coef_se"][: 1 + se], "coefficient")
     fields |= dict.fromkeys([] if at is None else list(AT_POINTS)[: 1 + se], dim)
-    labels = xr.Dataset(coords={"coefficient": list(names)}, attrs={"basis": repr(basis)})
+    labels = xr.Dataset(coords={"coefficient": list(model.names)}, attrs={"basis": repr(basis)})
     result = over_cube(functools.partial(fit_arrays, basis), [basis], cube, dim, at, options, fields, labels)
     checks.warn_of_trouble(*_outcome(result))
     return result
@@ -54,10 +52,12 @@ def select(
     """Choose among candidates at every position. The arguments are those of `fit`, and `jaxbasis.select`'s options."""
     stacked = isinstance(candidates, Basis)
     bases = settled([candidates] if stacked else checks.check_candidates(candidates), cube, dim, stacked)
-    check_criterion(criterion := options.get("criterion", "aicc"), family := options.get("family", "gaussian"))
+    family = as_family(options.get("family", "gaussian"))
+    checks.check_criterion(criterion := options.get("criterion", "aicc"), family)
     _check_options(select_arrays, bases, options)
     names = [repr(basis) for basis in bases] * (count_stacked(bases[0]) if stacked else 1)
-    fields = dict.fromkeys([*_statistics(family), "best"]) | dict.fromkeys(["scores", "akaike_weights"], "candidate")
+    fields = dict.fromkeys(["status", "n", *statistic_names(family, selection=True), "best"])
+    fields |= dict.fromkeys(["scores", "akaike_weights"], "candidate")
     fields |= {} if at is None else {"prediction": dim}
     coords = {"candidate": np.arange(len(names)), "basis": ("candidate", names)}
     labels = xr.Dataset(coords=coords, attrs={"criterion": criterion})
@@ -65,11 +65,6 @@ def select(
     result = over_cube(run, bases, cube, dim, at, options, fields, labels)
     checks.warn_of_trouble(*_outcome(result))
     return result
-
-
-def _statistics(family: str) -> list[str]:
-    """Those of a fit or a selection that mean something for the family."""
-    return ["status", "n", "edf"] + misfit_names(family) * (family not in ROBUST) + ["aic"] * has_likelihood(family)
 
 
 def _check_options(function: Callable[..., Any], bases: Sequence[Basis], options: dict[str, Any]) -> Options:

@@ -29,7 +29,7 @@ def each_of(names):
     return lambda *x: [getattr(lax, name)(*x) for name in names.split()]
 
 
-UNARY = each_of("abs neg sign floor ceil square sqrt rsqrt is_finite exp exp2 expm1 log log1p logistic tanh")
+UNARY = each_of("abs neg sign floor ceil square sqrt rsqrt is_finite exp exp2 expm1 log log1p logistic tanh erf erfc")
 TRIGONOMETRIC = each_of("sin cos tan asin acos atan sinh cosh")
 COMPARISONS = each_of("eq ne lt le gt ge max min add sub mul div rem")
 BITS = each_of("bitwise_and bitwise_or bitwise_xor shift_left shift_right_arithmetic shift_right_logical")

@@ -49,7 +49,7 @@ def test_every_rule_has_a_case():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lax.erf, "no rule for erf"),
+        (lax.digamma, "no rule for digamma"),
         (lambda x: x.astype(jnp.bfloat16), "bfloat16"),
         (lambda x: jax.debug.print("{}", x), "side effects"),
         (lambda x: x.at[np.array([0, 2])].apply(jnp.sin), "scatter does not cover"),

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import erf
+from scipy.special import digamma
 
 import jaxbasis as jb
 from jaxbasis.core.pytree import Data
@@ -71,9 +71,9 @@ def test_the_setting_overrides_the_count(anew, monkeypatch):
 
 def test_a_function_that_has_no_rule_is_compiled(anew):
     with compilations() as compiled:
-        columns = jb.Custom(fn=lambda x, _: jax.lax.erf(x))(X)
+        columns = jb.Custom(fn=lambda x, _: jax.lax.digamma(x))(X)
     assert compiled
-    close(columns[:, 0], erf(X))
+    close(columns[:, 0], digamma(X))
 
 
 def test_a_users_loop_stays_a_loop(anew):
@@ -95,11 +95,11 @@ def test_a_later_chunk_may_need_the_compiler(anew, monkeypatch):
     """Only the last dataset takes the branch that has no rule."""
 
     def kernel(_, data):
-        return jax.lax.cond((data.y > 100).any(), jax.lax.erf, jnp.negative, data.y[:, 0] * (data.y[:, 0] > 100))
+        return jax.lax.cond((data.y > 100).any(), jax.lax.digamma, jnp.negative, data.y[:, 0] * (data.y[:, 0] > 100))
 
     monkeypatch.setattr(sizes, "CPU_CHUNK_BYTES", 1)
     found = widest((9,), 1).map(Kernel(kernel), (), Data((), np.r_[np.ones(8), 200][:, None]), cost=1)
-    close(found, [0] * 8 + [1])
+    close(found, [0] * 8 + [digamma(200)])
 
 
 def test_an_easy_first_chunk_does_not_commit_the_others_to_being_evaluated(anew, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.families.names import FAMILIES, ROBUST
+from jaxbasis.families.names import FAMILIES
 from tests.oracles import as_users, slow
 
 pytestmark = [slow, as_users, pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")]
@@ -32,14 +32,14 @@ def test_level_and_coverage(family, basis):
     x = np.stack([np.r_[np.linspace(0, 1, 24), np.full(176, np.nan)], np.linspace(0, 1, 200)])
     options = {"family": family, "weights": np.full(200, TRIALS) if family in ("binomial", "quasibinomial") else None}
     # A robust fit cannot choose λ. This one is stiff, as suits a flat curve.
-    given = {"smoothing": 1e4} if family in ROBUST and basis.is_penalised else {}
+    given = {"smoothing": 1e4} if FAMILIES[family].is_robust and basis.is_penalised else {}
     for points in x:
         y = draw(rng, (COUNT, 200))
         fit = jb.fit(basis, points, y, **options, **given)
         lower, upper = fit.interval(points[~np.isnan(points)])
         assert np.mean(fit.status == jb.Status.OK) > 0.99
         assert 0.03 < 1 - np.mean((lower < mean) & (mean < upper)) < 0.07
-        if family in ROBUST:
+        if FAMILIES[family].is_robust:
             # There is no `compare`, so test a contrast by its interval.
             lower, upper = fit.interval(0.5, derivative=1)
             rejected = (lower > 0) | (upper < 0)
