@@ -7,6 +7,7 @@ from jaxbasis.api.collinearity import collinearity, drop_collinear
 from jaxbasis.api.compare import compare
 from jaxbasis.api.cross_check import cross_check
 from jaxbasis.api.fit import fit
+from jaxbasis.api.load import load
 from jaxbasis.api.optimize import optimize_basis
 from jaxbasis.api.search_knots import search_knots
 from jaxbasis.api.select import select
@@ -40,7 +41,6 @@ from jaxbasis.results.comparison import Comparison
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.selection import Selection
-from jaxbasis.saving import load
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.qr import QR

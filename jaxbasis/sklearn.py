@@ -22,7 +22,7 @@ from jaxbasis.fitting.status import Status
 from jaxbasis.host.labels import refuse_index
 from jaxbasis.host.values import as_numbers, pick
 from jaxbasis.results.fit import Fit
-from jaxbasis.shortcuts.routes import run_fit
+from jaxbasis.shortcuts.fit_routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
@@ -101,10 +101,10 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             basis = basis.map_terms(lambda term: _with_knots(term, table, weights))
         check_options(y, solver := Cholesky() if self.solver is None else self.solver)
         options = read_options([basis], self.intercept, self.smoothing, self.family)
-        (basis,), data, call = options.read([basis], table, y.T, weights, None)
+        call, model, data = options.problem(basis, table, y.T, weights, None)
         # A share's weight is its trials.
         data = data if options.family.weights_are_trials else data._replace(counts=data.weights)
-        result = Fit(call.restore(run_fit(call, call.flatten(options.model(basis, len(call.batch))), data, solver)))
+        result = Fit(call.restore(run_fit(call, model, data, solver)))
         if not options.family.takes_any_y and np.any(result.status == Status.INVALID):
             raise ValueError(f"y holds a value outside the range of family={str(self.family)!r}.")
         warn_of_trouble(call, result.status)

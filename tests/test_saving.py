@@ -12,6 +12,7 @@ import pytest
 
 import jaxbasis as jb
 from jaxbasis import saving
+from jaxbasis.api.load import load_with_notes
 from jaxbasis.cli import main
 from jaxbasis.cli.writing import write_table
 from jaxbasis.saving import archive, bases, results
@@ -62,7 +63,7 @@ def test_selections_jax_arrays_levels_and_custom_terms_survive(tmp_path):
 @pytest.mark.parametrize("which", range(6))
 def test_a_file_of_format_1_opens_whole(which):
     """Never write this file again. Its notes hold some points, and what each result said of them when it was saved."""
-    held, notes = saving.read(Path(__file__).with_name("format_1.npz"), {"waves": waves})
+    held, notes = load_with_notes(Path(__file__).with_name("format_1.npz"), {"waves": waves})
     result, said = held[which], notes["said"][which]
     assert len(held) == 6
     close(result.predict(notes["x"]), said["predict"], 1e-11)

@@ -10,7 +10,7 @@ from jaxbasis.host.kernel import Kernel
 from jaxbasis.inference.cross_check import gap_between
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
-from jaxbasis.shortcuts.routes import run_fit
+from jaxbasis.shortcuts.fit_routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import Descent, check_settings
 from jaxbasis.solvers.solver import Solver
@@ -41,8 +41,7 @@ def cross_check(
     checks.check_options(y, solver)
     options = read_options([basis], intercept, smoothing, family, offset)
     check_settings(None, None, tol)
-    (basis,), data, call = options.read([basis], x, y, weights, offset)
-    model = call.flatten(options.model(basis, len(call.batch)))
+    call, model, data = options.problem(basis, x, y, weights, offset)
     closed, descent = (run_fit(call, model, data, each) for each in (Cholesky(), solver))
     both = (
         [(each.estimate.factorisation.model, each.estimate.coef) for each in (closed, descent)],

@@ -11,11 +11,9 @@ from jaxbasis.fitting.optimize import BLOCKS, Search, tune
 from jaxbasis.host.inputs import prepare
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.fit import Fit
-from jaxbasis.shortcuts.routes import run_fit
+from jaxbasis.shortcuts.fit_routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import check_settings
-
-_MOVED_BY_DEFAULT = ("knots", "centers", "width", "params")
 
 
 def optimize_basis(
@@ -36,7 +34,8 @@ def optimize_basis(
     count the parameters moved. Knots stay in order and inside the boundary, and widths stay positive.
 
     Args:
-        move: which of "knots", "centers", "width", "params" and "period" may move. By default all but "period".
+        move: which of "knots", "centers", "width", "params", "period" and the fields of your own terms may move. By
+            default all but "period".
         optimizer: any optax optimiser. By default Levenberg–Marquardt, or L-BFGS for more than 100 parameters.
         max_steps: by default 500 for Levenberg–Marquardt, otherwise 10,000.
         tol: Levenberg–Marquardt stops when a step promises to gain less than this share of the rss. Any optimiser
@@ -61,7 +60,7 @@ def optimize_basis(
 def _fields(basis: Basis, move: str | Sequence[str] | None) -> tuple[str, ...]:
     present = tuple(dict.fromkeys(name for term in basis.terms for name in term.movable))
     if move is None:
-        move = [name for name in present if name in _MOVED_BY_DEFAULT]
+        move = [name for name in present if name != "period"]
     fields = (move,) if isinstance(move, str) else tuple(move)
     if not fields or not set(fields) <= set(present):
         has = f"It has {list(present)}, which move= may name" if present else "It has no knots, centres or float params"

@@ -16,7 +16,7 @@ from jaxbasis.host.values import Column, column_names
 from jaxbasis.results.fit import Fit
 from jaxbasis.selection.knot_refinement import refine_knots
 from jaxbasis.selection.knot_search import KnotOptions, KnotPath, search_path
-from jaxbasis.shortcuts.routes import run_fit
+from jaxbasis.shortcuts.fit_routes import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 
 _USUAL_MOST, _MOST_KNOTS = 40, 1000

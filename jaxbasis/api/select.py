@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasis.arguments import candidates as groups
 from jaxbasis.arguments import checks
+from jaxbasis.arguments.candidates import count_stacked, listed_groups, stacked_group
 from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.pytree import Data
@@ -19,7 +19,7 @@ from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.selection import Selection
 from jaxbasis.selection.choice import best_of_groups
 from jaxbasis.selection.select import Winners
-from jaxbasis.shortcuts.routes import run_select
+from jaxbasis.shortcuts.select_routes import run_select
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
@@ -49,18 +49,16 @@ def select(
     checks.check_criterion(criterion, family := as_family(family))
     checks.check_options(y, solver)
     stacked = isinstance(candidates, Basis)
-    bases, count = (
-        ([candidates], groups.count_stacked(candidates)) if stacked else (checks.check_candidates(candidates), 0)
-    )
+    bases, count = ([candidates], count_stacked(candidates)) if stacked else (checks.check_candidates(candidates), 0)
     options = read_options(bases, intercept, smoothing, family, offset)
     bases, data, call = options.read(bases, x, y, weights, offset, stacked)
     if call.dtype == np.float32:
         # float32 rounds a score enough to change a close winner, which must not depend on how the kernel is run.
         call = dataclasses.replace(call, may_evaluate=False)
     if stacked:
-        found = [groups.stacked_group(options.model(bases[0], len(call.batch), stacked), count, data)]
+        found = [stacked_group(options.model(bases[0], len(call.batch), stacked), count, data)]
     else:
-        found = list(groups.listed_groups(bases, data, options, len(call.batch)))
+        found = list(listed_groups(bases, data, options, len(call.batch)))
     largest = max(each.models.size for each in found) if criterion == "aicc" and not family.estimates_scale else 0
 
     def run(call: Call) -> list[Winners]:

@@ -13,7 +13,7 @@ from jaxbasis.core.pytree import Data
 from jaxbasis.designs.model import Model
 from jaxbasis.host.inputs import aligned, batch_shapes
 from jaxbasis.host.shapes import common_batch
-from jaxbasis.results.selection import Members
+from jaxbasis.selection.choice import Members
 
 
 class Group(NamedTuple):

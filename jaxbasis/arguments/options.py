@@ -33,6 +33,11 @@ class Options(NamedTuple):
         bases, data, call = prepare(bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset)
         return bases, data if self.family.is_glm else call.less_offset(data), call
 
+    def problem(self, basis: Basis, x: Any, y: Any, weights: Any, offset: Any) -> tuple[Call, Model, Data]:
+        """One basis and the user's data, as kernels take them."""
+        (basis,), data, call = self.read([basis], x, y, weights, offset)
+        return call, call.flatten(self.model(basis, len(call.batch))), data
+
     def model(self, basis: Basis, batch_axes: int, stacked: bool = False) -> Model:
         """`basis` has its levels, and that many batch axes, and one of candidates if it is `stacked`."""
         criterion, lam = (self.criterion, self.smoothing) if basis.is_penalised else (None, None)

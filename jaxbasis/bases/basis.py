@@ -16,7 +16,7 @@ from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import namespace
 from jaxbasis.core.pytree import Data, Stackable, per_dataset
 from jaxbasis.core.variables import FEW, in_order
-from jaxbasis.host.inputs import check_columns, evaluate, prepare, presented
+from jaxbasis.host.inputs import check_columns, evaluate, for_users, prepare
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column
 
@@ -40,7 +40,7 @@ class Basis(Stackable):
         """This basis with what was left to the data (knots, boundary, centres, levels) filled in, per dataset."""
         (basis,), data, call = prepare([self], x)
         bound = call.map(Kernel(bind_to_data), call.flatten(basis), data, cost=basis.size + 1)
-        return presented(call.restore(bound), len(call.batch))
+        return for_users(call.restore(bound), len(call.batch))
 
     def __call__(self, x: Any) -> Float[Any, "*batch n m"]:
         """The textbook columns at `x`, without the constant. A basis that is not yet bound is bound to `x`."""
@@ -50,7 +50,7 @@ class Basis(Stackable):
     def __add__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
             return NotImplemented
-        return Sum._of(parts=(*self.summands, *other.summands))
+        return Sum(parts=(*self.summands, *other.summands))
 
     def __mul__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
@@ -175,13 +175,13 @@ class Basis(Stackable):
         """Each term, after the position of its own first column."""
 
 
-def digests_of(basis: Basis, x: Sequence[Array], used: Array | None = None) -> list[Any]:
+def summaries_of(basis: Basis, x: Sequence[Array], used: Array | None = None) -> list[Any]:
     """In a kernel: what each term needs to know of x to be bound. Candidates of one group can share it."""
     return [term.summaries(own, used) for term, own in basis.terms_with(x)]
 
 
 def bind_to_data(basis: Basis, data: Data) -> Basis:
-    return bind_datasets(basis, digests_of(basis, data.x))
+    return bind_datasets(basis, summaries_of(basis, data.x))
 
 
 def bind_datasets(basis: Any, summaries: Sequence[Any]) -> Any:

@@ -97,7 +97,7 @@ class Custom(Term):
         floats = [leaf for leaf in jax.tree.leaves(fixed.params) if _is_float(leaf)]
 
         def moved(steps: list[Array]) -> Array:
-            return fixed._replace(params=fixed.nudge("params", steps))._at(at)
+            return fixed._replace(params=fixed.after_step("params", steps))._at(at)
 
         values, slopes = jax.jvp(moved, ([*map(jnp.zeros_like, floats)],), ([*map(jnp.ones_like, floats)],))
         finite = jnp.isfinite(values).all(0)
@@ -128,7 +128,7 @@ class Custom(Term):
     def free(self, field: str) -> list[Array]:
         return [jnp.ones_like(leaf) for leaf in jax.tree.leaves(self.params) if _is_float(leaf)]
 
-    def nudge(self, field: str, step: Any) -> Any:
+    def after_step(self, field: str, step: Any) -> Any:
         # A parameter's own size is the only scale there is.
         each = iter(step)
         return jax.tree.map(lambda p: p + jnp.where(p == 0, 1, abs(p)) * next(each) if _is_float(p) else p, self.params)

@@ -86,9 +86,9 @@ class Fourier(StackableTerm):
     def movable(self) -> tuple[str, ...]:
         return ("period",)
 
-    def nudge(self, field: str, step: Any) -> Array:
+    def after_step(self, field: str, step: Any) -> Array:
         # A step of 1 turns the highest harmonic by about a radian at the farthest x.
-        return super().nudge(field, step / (1 + 2 * np.pi * self.harmonics * self.reach / self.period))
+        return super().after_step(field, step / (1 + 2 * np.pi * self.harmonics * self.reach / self.period))
 
     @property
     def capacity(self) -> int:

@@ -66,7 +66,7 @@ class Tensor(HasPenalty, _PenalisedProduct):
         return self._both([part.penalty() for part in self.parts]) * self.live()[None]
 
     def with_means(self, means: Array) -> Basis:
-        return Centred._of(parts=(self,), means=means)
+        return Centred((self,), means)
 
     def textbook_row(self, working: Array) -> Array:
         a, b = self.parts

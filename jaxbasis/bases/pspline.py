@@ -170,7 +170,7 @@ class PSpline(HasPenalty, StackableTerm):
         return self._replace(penalty_order=1)
 
     def with_means(self, means: Array) -> Basis:
-        return Centred._of(parts=(self,), means=means)
+        return Centred((self,), means)
 
     def textbook_row(self, working: Array) -> Array:
         splines = working[0] + matmul(opaque(self._eigenbasis.vectors.astype(working.dtype)), working[1:])

@@ -140,9 +140,9 @@ class RBF(StackableTerm):
         live = self.live() if value.shape[:1] == (self.count,) else self.live().any()
         return jnp.broadcast_to(live, value.T.shape).T.astype(value.dtype)
 
-    def nudge(self, field: str, step: Any) -> Array:
+    def after_step(self, field: str, step: Any) -> Array:
         if field == "width":
-            return super().nudge(field, step)
+            return super().after_step(field, step)
         reach = self._widths() * (1 if self.scale is None else self.scale[None])
         return self.centers + (reach * step.reshape(self.count, -1)).reshape(step.shape)
 

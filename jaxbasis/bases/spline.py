@@ -210,7 +210,7 @@ class Spline(StackableTerm):
     def free(self, field: str) -> Array:
         return self._is_live(self.knots).astype(self.knots.dtype)
 
-    def nudge(self, field: str, step: Any) -> Array:
+    def after_step(self, field: str, step: Any) -> Array:
         # A step adds to the logit of a knot's place in the boundary, and 1 is about the distance between knots.
         live, (low, high) = self._is_live(self.knots), self._boundary
         knots = jnp.where(live, self.knots, 0)

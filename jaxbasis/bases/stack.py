@@ -42,7 +42,7 @@ class StackableTerm(Term):
             return basis
         lone = sorted(set(range(len(parts))).difference(*many))
         stacks = [Stack.of([parts[position] for position in positions]) for positions in many]
-        return StackedSum._of(parts=(*stacks, *(parts[i] for i in lone)), members=(*many, *((i,) for i in lone)))
+        return StackedSum(parts=(*stacks, *(parts[i] for i in lone)), members=(*many, *((i,) for i in lone)))
 
 
 class Stack(Term):
@@ -143,8 +143,8 @@ class Stack(Term):
     def has_kinks(self) -> bool:
         return self.term.has_kinks
 
-    def freedom(self, fields: Sequence[str]) -> dict[str, Any]:
-        return self._each(lambda term: term.freedom(fields), out_axes=-1)
+    def parameter_masks(self, fields: Sequence[str]) -> dict[str, Any]:
+        return self._each(lambda term: term.parameter_masks(fields), out_axes=-1)
 
 
 class StackedSum(Sum):
@@ -211,7 +211,7 @@ class StackedSum(Sum):
         return tuple(map(self.summand, range(len(self.summand_sizes))))
 
     def unstacked(self) -> Sum:
-        return Sum._of(parts=tuple(summand.unstacked() for summand in self.summands))
+        return Sum(parts=tuple(summand.unstacked() for summand in self.summands))
 
 
 _size, _arity = operator.attrgetter("size"), operator.attrgetter("arity")

@@ -237,10 +237,10 @@ class Term(Basis):
         """In the shape of a movable field: 1 for each parameter that has an effect, and 0 for padding."""
         return jnp.ones_like(getattr(self, field))
 
-    def freedom(self, fields: Sequence[str]) -> dict[str, Any]:
+    def parameter_masks(self, fields: Sequence[str]) -> dict[str, Any]:
         return {field: self.free(field) for field in self.movable if field in fields}
 
-    def nudge(self, field: str, step: Any) -> Any:
+    def after_step(self, field: str, step: Any) -> Any:
         """A movable field after a step of any size, where 1 is a large one. By default it is a positive scale."""
         return getattr(self, field) * jnp.exp(step)
 

@@ -61,7 +61,7 @@ class Model(Datasets):
         if bracket:
             if not isinstance(call := parse(f"family({rest}"), ast.Call) or call.args:
                 raise ValueError(f"--family {self.family} must name each setting, as in negative_binomial(theta=5).")
-            settings = {each.arg: getattr(each.value, "id", None) or literal(each.value) for each in call.keywords}
+            settings = {str(each.arg): getattr(each.value, "id", None) or literal(each.value) for each in call.keywords}
         settings |= {} if self.link is None else {"link": self.link.lower()}
         if unknown := settings.keys() - family.settings.keys():
             raise ValueError(f"The family {family} has no {unknown.pop()}. It takes {' and '.join(family.settings)}.")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbasis import saving
+from jaxbasis.api.load import load_with_notes
 from jaxbasis.cli.cells import Spelling
 from jaxbasis.cli.sheet import Sheet
 from jaxbasis.tables.results import Results
@@ -34,11 +35,11 @@ def save(results: Results, path: Path) -> None:
     notes: dict[str, Any] = {"candidates": results.candidates, "dates": results.dates}
     notes |= {name: list(map(_write_variable, getattr(results, name))) for name in ("variables", "offsets")}
     notes |= {"labels": labels, "members": [each.tolist() for each in results.members]}
-    saving.save(batches, path, {"table": notes})
+    saving.save(tuple(each._contents for each in batches), path, {"table": notes})
 
 
 def load(path: Path) -> Results:
-    batches, notes = saving.read(path)
+    batches, notes = load_with_notes(path)
     if "table" not in (notes or {}):
         raise ValueError(f"{path} was not written by --save, so it has no formula. Open it with jaxbasis.load.")
     notes = notes["table"]

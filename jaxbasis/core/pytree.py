@@ -24,7 +24,7 @@ class Module(eqx.Module):
 
     @classmethod
     def _of(cls, **fields: Any) -> Self:
-        """An instance with every field given. Equinox's constructor would take as long as a small fit."""
+        """An instance with every field given, unchecked. Each of Equinox's constructors adds 4% to a small fit."""
         instance = object.__new__(cls)
         vars(instance).update(fields)
         return instance
@@ -37,17 +37,16 @@ class Module(eqx.Module):
 class Stackable(Module):
     """A module that may have a form for kernels, in which many like arrays are stacked into one."""
 
-    def stacked(self) -> "Stackable":
+    def stacked(self) -> Any:
         """That form, or this very object if it has none."""
         return self
 
-    def unstacked(self) -> "Stackable":
+    def unstacked(self) -> Any:
         return self
 
 
 def _is_stackable(node: Any) -> bool:
-    # Through Equinox's abstract metaclass, `isinstance` would take several times as long.
-    return Stackable in type(node).__mro__
+    return isinstance(node, Stackable)
 
 
 def stacked(tree: Tree) -> Tree:

@@ -1,1 +1,1 @@
-"""B as an operator. Each fast route is one `Design`, and `choice` picks among them by shape."""
+"""B as an operator. Each way to hold it is one `Design`, and `choice` picks among them by shape."""

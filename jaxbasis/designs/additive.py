@@ -19,6 +19,7 @@ from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import einsum, if_any, matmul, opaque
 from jaxbasis.designs.bernstein import binomials, lanes, locate, sum_by_bin
 from jaxbasis.designs.model import Model
+from jaxbasis.designs.piecewise import dense_gram
 
 
 class _Part(NamedTuple):
@@ -82,7 +83,7 @@ def _gram(splines: Sequence[_Part], values: Float[Array, "n rest"], weights: Arr
     blocks[-1][-1] = matmul(values.T * weights[None], values)
     for i, a in enumerate(splines):
         pieces = len(a.to_columns)
-        blocks[i][i] = einsum("kam,kab,kbq->mq", a.to_columns, _table(a.piece, pieces, a, a, weights), a.to_columns)
+        blocks[i][i] = dense_gram(a.to_columns, _table(a.piece, pieces, a, a, weights).T[..., None])[:, :, 0]
         products = (values * weights[:, None])[:, :, None] * a.monomials(np.arange(a.order))[:, None]
         table = sum_by_bin(a.piece[None], pieces, products.reshape(1, len(values), -1)).reshape(pieces, -1, a.order)
         blocks[i][-1] = einsum("kam,kra->mr", a.to_columns, table)

@@ -68,19 +68,6 @@ def piecewise(polynomials: Float[Array, "order pieces batch"], piece: Array, u: 
     return functools.reduce(jnp.add, [look_up(flat[a], index) * monomial for a, monomial in enumerate(monomials)])
 
 
-def normal_sums(
-    piece: Array, u: Array, pieces: int, degree: int, tails: bool, weights: Array, weighted_y: Array
-) -> tuple[Float[Array, "2*degree+1 pieces batch"], Float[Array, "terms pieces batch"]]:
-    """Over each piece, the sums of w times the monomials of twice the degree, and of wy times those of the degree."""
-    if tails:
-        # Straight tails are no Bernstein polynomials. NaN sends a dataset with points out there to QR.
-        weights = jnp.where((weights != 0) & ((u < 0) | (u > 1)), jnp.nan, weights)
-    monomials = lanes(u, 2 * degree, degree)
-    for_gram = (np.arange(monomials.shape[2]) <= 2 * degree)[None, None]
-    sums = sum_by_bin(piece, pieces, jnp.where(for_gram, weights[:, :, None], weighted_y[:, :, None]) * monomials).T
-    return sums[: 2 * degree + 1], sums[2 * degree + 1 :]
-
-
 def sum_by_bin(
     bins: Int[Array, "batch n"], count: int, terms: Float[Array, "batch n width"]
 ) -> Float[Array, "batch count width"]:

@@ -16,15 +16,14 @@ from jaxbasis.designs.bernstein import binomials, locate
 from jaxbasis.designs.dense import Compressed, Dense
 from jaxbasis.designs.design import Columns, Design
 from jaxbasis.designs.model import Model
-from jaxbasis.designs.moments import Moments
-from jaxbasis.designs.pieced import Pieced
+from jaxbasis.designs.piecewise import LocalSplines, MixedSplines
 from jaxbasis.designs.shared import Shared
 
 # Work on a shared B, such as its QR or the products of its columns, repays itself from about this many datasets on.
 MANY_DATASETS = 8
 # The most numbers that those products may take up.
 _MOST_PRODUCTS = 2**24
-# One short dataset is fitted in no time by any route, and the dense one compiles fastest.
+# One short dataset is fitted in no time by any design, and the dense one compiles fastest.
 _LONG_DATASET = 2048
 
 
@@ -34,10 +33,8 @@ def design_for(model: Model, x: Sequence[Array], count: int) -> Design:
     n, own = x[0].shape[1], datasets((model, x)) > 1
     if not own and count >= MANY_DATASETS and n * model.size * model.bandwidth <= _MOST_PRODUCTS:
         return dense_design(model, x, Shared)
-    if model.spline is not None and (own or n >= _LONG_DATASET):
-        return _moments_design(model, x)
-    if _is_pieced(model) and (own or n >= _LONG_DATASET):
-        return _pieced_design(model, x)
+    if (model.spline is not None or _is_pspline(model)) and (own or n >= _LONG_DATASET):
+        return _piecewise_design(model, x)
     return dense_design(model, x)
 
 
@@ -54,7 +51,7 @@ def cost_of(model: Model, x: Sequence[Array]) -> int:
     """About how many numbers `design_for`'s choice holds per observation of each dataset."""
     if datasets((model.basis, x)) == 1:
         return 2
-    if _is_pieced(model):
+    if _is_pspline(model):
         return 8
     return 2 * model.size if model.spline is None else 2 * model.bandwidth
 
@@ -80,27 +77,22 @@ def compressed_design(model: Model, columns: Array) -> Design:
     return Compressed(info, jnp.zeros((1, 1), bool), model.bandwidth, constant_of(model), columns)
 
 
-def _moments_design(model: Model, x: Sequence[Array]) -> Moments:
-    assert model.spline is not None
-    piece, u, bernstein = per_dataset(locate, model.spline, x[0])
-    broken = per_dataset(lambda model: ~model.valid()[None], model)
-    table = bernstein[:1] if datasets(model) == 1 else bernstein
-    return Moments(
-        column_info(model, x), broken, model.bandwidth, constant_of(model), piece, u, table, model.spline.natural
-    )
-
-
-def _is_pieced(model: Model) -> bool:
+def _is_pspline(model: Model) -> bool:
     return model.intercept and isinstance(model.basis, PSpline)
 
 
-def _pieced_design(model: Model, x: Sequence[Array]) -> Pieced:
+def _piecewise_design(model: Model, x: Sequence[Array]) -> Design:
     spline: Any = model.basis
-    piece, u = per_dataset(PSpline.locate, spline, x[0])
     broken = per_dataset(lambda model: ~model.valid()[None], model)
+    common = column_info(model, x), broken, model.bandwidth, constant_of(model)
+    if model.spline is not None:
+        piece, u, bernstein = per_dataset(locate, spline, x[0])
+        table = bernstein[:1] if datasets(model) == 1 else bernstein
+        return LocalSplines(*common, piece, u, spline.degree, table.shape[-1], spline.natural, table)
+    piece, u = per_dataset(PSpline.locate, spline, x[0])
     constant = np.broadcast_to(binomials(spline.degree, float)[:, None], (spline.pieces, spline.degree + 1, 1))
     table = opaque(jnp.asarray(np.concatenate([constant, spline.table()], axis=2)[None], u.dtype))
-    return Pieced(column_info(model, x), broken, model.size, "first", piece, u, table, not spline.periodic)
+    return MixedSplines(*common, piece, u, spline.degree, spline.pieces, not spline.periodic, table)
 
 
 def column_info(model: Model, x: Sequence[Array]) -> Columns:

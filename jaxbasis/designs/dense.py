@@ -1,4 +1,4 @@
-"""B in full for each dataset: the route for any basis, and the oracle for the others."""
+"""B in full for each dataset: the design for any basis, and the oracle for the others."""
 
 import jax.numpy as jnp
 from jax import Array

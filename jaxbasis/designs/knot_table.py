@@ -22,7 +22,7 @@ from jaxbasis.core.arrays import divide, if_any
 from jaxbasis.core.tracing import as_written
 from jaxbasis.designs.bernstein import look_up
 from jaxbasis.designs.design import Band
-from jaxbasis.designs.moments import normal_equations
+from jaxbasis.designs.piecewise import banded_gram, banded_right_side
 
 # Each end of a range costs a pass over one block, and the table takes 104 log₂(n / _BLOCK) / _BLOCK bytes a point.
 _BLOCK = 16
@@ -99,7 +99,9 @@ def tabled_equations(table: KnotTable, splines: Spline) -> tuple[Band, Float[Arr
     if splines.natural:
         # Straight tails are no Bernstein polynomials, so a set with points out there gets no answer.
         sums = jnp.where(((table.x[0] < edges[:, 0]) | (table.x[-1] > edges[:, -1]))[None, None], jnp.nan, sums)
-    return normal_equations(bernstein, splines.natural, sums[: 2 * degree + 1], sums[2 * degree + 1 :])
+    return banded_gram(bernstein, splines.natural, sums[: 2 * degree + 1]), banded_right_side(
+        bernstein, splines.natural, sums[2 * degree + 1 :]
+    )
 
 
 def _coordinates(x: Array, low: Array, high: Array) -> tuple[Array, Array]:

@@ -45,9 +45,9 @@ class Model(Module):
     family: Family = eqx.field(static=True, default=Gaussian())
     has_offset: bool = eqx.field(static=True, default=False)
 
-    def bound(self, digests: Sequence[Any]) -> Self:
+    def bound(self, summaries: Sequence[Any]) -> Self:
         """Unlike the other methods, for a kernel's whole batch."""
-        return self._replace(basis=bind_datasets(self.basis, digests))
+        return self._replace(basis=bind_datasets(self.basis, summaries))
 
     def valid(self) -> Array:
         return self.basis.valid()

@@ -22,7 +22,7 @@ def as_family(family: Any) -> Family:
     """From what a user passes as `family=`."""
     if isinstance(family, str) and family in _DEFAULTS:
         return _DEFAULTS[family]
-    if type(family) in FAMILIES.values():
+    if isinstance(family, Family) and type(family) in FAMILIES.values():
         return family
     given = f"the class {family.__name__}. Call it" if isinstance(family, type) else repr(family)
     raise ValueError(f"family must be one of {tuple(FAMILIES)}, or an object such as Binomial('probit'), not {given}.")

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core.arrays import divide, einsum, eps, matmul
 from jaxbasis.core.mapping import for_each_design
 from jaxbasis.core.pytree import Data, per_dataset
@@ -64,7 +64,7 @@ def diagonalise_designs(model: Model, data: Data) -> Diagonalised:
 
 def _diagonalise(model: Model, data: Data) -> Diagonalised:
     sample = sample_of(data, model.basis.arity)
-    model = model.bound(digests_of(model.basis, data.x, sample.focus))
+    model = model.bound(summaries_of(model.basis, data.x, sample.focus))
     design, weights, penalised = dense_design(model, sample.x), sample.weights, model.penalised[0]
     penalty, q = penalty_of(model, weights.dtype), int((~penalised).sum())
     columns, factor, _ = orthonormalise(design, weights, penalised)

@@ -45,7 +45,7 @@ def optimise(
     working = sample._replace(y=eta if data.offset is None else eta - data.offset, weights=weights)
     if options.smoothing:
         problem = Problem(data.design, weights, working.y, sample.n, fixed.penalty)
-        rho, balance = laplace.suggest(problem, options, fallback, unit_noise=False)
+        rho, balance = laplace.starting_point(problem, options, fallback, unit_noise=False)
         lam, starts, bounds = jnp.exp(rho).T, [rho], [jnp.stack(balance.bounds)]
     first = lax.stop_gradient(model)._replace(smoothing=lam if model.basis.is_penalised else None)
     solution = solve_each(first, data.design, lax.stop_gradient(working), Unrefined(), fallback)[0]
@@ -70,7 +70,7 @@ def optimise(
         # With no noise to vanish, only separation asks for no penalty at all.
         penalised = (found.rho > low)[: len(low) - options.nuisance].all(0)
         converged = found.done & (penalised | separation.found | family.has_dispersion)
-        inside, coef = (found.rho > low) & (found.rho < high) & converged[None], found.notes.T
+        inside, coef = (found.rho > low) & (found.rho < high) & converged[None], found.carry.T
         rho = laplace.as_optimum(options, without_separated(setting, separation), found.rho, inside, coef, kept)
     else:
         rho = lam.T
@@ -98,20 +98,20 @@ def _search(
     skip: Array,
     fallback: bool,
 ) -> tuple[Minimum, Separation]:
-    """The best λ and nuisance parameter, with the coefficients there as its notes."""
+    """The best λ and nuisance parameter, with the coefficients there as its carry."""
 
     def fit(best: Minimum) -> tuple[Minimum, Separation]:
         data, idle = setting.at(options, best.rho).data, skip if fallback else skip | ~best.done
-        coef, arrived, separation = _to_limit(options, data, best.notes.T, idle, fallback)
-        return best._replace(done=best.done & arrived, notes=coef.T), separation
+        coef, arrived, separation = _to_limit(options, data, best.carry.T, idle, fallback)
+        return best._replace(done=best.done & arrived, carry=coef.T), separation
 
     def search(first: Minimum, separation: Separation) -> Minimum:
         # Rows that are separated are so at any λ or θ, and say nothing of them. If all are, the stiffest curve serves.
         rest = without_separated(setting, separation)
         empty = ~(rest.data.weights > 0).any(1)
-        found = laplace.search(options, rest, start, bounds, first.notes.T, skip | empty, fallback)
+        found = laplace.search(options, rest, start, bounds, first.carry.T, skip | empty, fallback)
         rho, done = jnp.where(empty[None], bounds[1], found.rho), empty | (found.done & jnp.isfinite(found.value))
-        return Minimum(rho, found.value, done, choose_last(separation.found, first.notes, found.notes))
+        return Minimum(rho, found.value, done, choose_last(separation.found, first.carry, found.carry))
 
     def round_of(index: Array, state: tuple[Minimum, Separation]) -> tuple[Minimum, Separation]:
         best, separation = fit(state[0])

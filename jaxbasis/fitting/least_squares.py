@@ -1,10 +1,11 @@
 """Weighted least squares, under the model's penalties if it has any."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbasis.core.arrays import opaque, times_rows
+from jaxbasis.core.arrays import if_any, opaque, times_rows
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
 from jaxbasis.designs.penalised import with_penalty
@@ -14,6 +15,7 @@ from jaxbasis.smoothing.corrected import added_df, moments_of
 from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, lost_df, solve_at, standardised
 from jaxbasis.solvers import solve
 from jaxbasis.solvers.projection import Projector, Squares, squares_of
+from jaxbasis.solvers.rounding import has_cancelled
 from jaxbasis.solvers.solver import Solution, Solver
 
 
@@ -56,8 +58,13 @@ def solve_responses(
     if factorisation.smoothing is None:
         return solve.solve_factored(*problem, projector)
     penalty = total_penalty(factorisation.model, factorisation.smoothing.values)
-    coef, _ = solve.solve_factored(*with_penalty(*problem, penalty), projector)
-    return coef, squares_of(*problem, coef.T)
+    coef, squares = solve.solve_factored(*with_penalty(*problem, penalty), projector)
+    rss = squares.rss - (penalty * coef**2).sum(1)
+    rough = has_cancelled(rss, squares.total, sample.y.shape[1])
+    explicit = jax.checkpoint(lambda design, weights, y, coef: squares_of(design, weights, y, coef.T).rss)
+    return coef, squares._replace(
+        rss=if_any(rough, lambda: jnp.where(rough, explicit(*problem, coef), rss), lambda: rss)
+    )
 
 
 def _invalid(model: Model, design: Design, sample: Sample) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core.arrays import decided, divide, eps, inner_products
 from jaxbasis.core.loops import until_done
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread, take_datasets
@@ -63,9 +63,9 @@ class Minimum(NamedTuple):
 def tune(model: Model, data: Data, search: Search, differentiable: bool) -> Model:
     """The model bound to each dataset, with its parameters moved to where the rss is least."""
     sample, _ = in_own_units(sample_of(data, model.basis.arity), model)
-    start = model.bound(digests_of(model.basis, data.x, sample.focus))
+    start = model.bound(summaries_of(model.basis, data.x, sample.focus))
     count = datasets((start, sample))
-    free = per_dataset(lambda model: _flat([term.freedom(search.fields) for term in model.basis.terms]), start)
+    free = per_dataset(lambda model: _flat([term.parameter_masks(search.fields) for term in model.basis.terms]), start)
     at_start = jnp.zeros((count, free.shape[1]), sample.y.dtype)
     found = minimise(*lax.stop_gradient((start, sample)), at_start, search)
     steps = as_optimum(start, sample, found.steps, search) if differentiable else found.steps
@@ -79,13 +79,13 @@ def _flat(tree: Any) -> Array:
 
 def moved_by(start: Model, steps: Steps, fields: tuple[str, ...]) -> Model:
     def by_term(model: Model, steps: Array) -> list[dict[str, Any]]:
-        return ravel_pytree([term.freedom(fields) for term in model.basis.terms])[1](steps)
+        return ravel_pytree([term.parameter_masks(fields) for term in model.basis.terms])[1](steps)
 
-    def nudged(term: Any, steps: dict[str, Any]) -> dict[str, Any]:
-        return {name: term.nudge(name, step) for name, step in steps.items()}
+    def stepped(term: Any, steps: dict[str, Any]) -> dict[str, Any]:
+        return {name: term.after_step(name, step) for name, step in steps.items()}
 
     each = iter(per_dataset(by_term, start, steps))
-    return start._replace(basis=start.basis.map_terms(lambda term: term.updated(nudged, next(each))))
+    return start._replace(basis=start.basis.map_terms(lambda term: term.updated(stepped, next(each))))
 
 
 def _rss(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) -> Float[Array, " batch"]:
@@ -96,8 +96,8 @@ def _rss(start: Model, sample: Sample, steps: Steps, fields: tuple[str, ...]) ->
 
 class _Evaluation(NamedTuple):
     rss: Float[Array, " batch"]
-    slope: Steps
-    curvature: Any = None
+    gradient: Steps
+    hessian: Any = None
     """Kaufman's: from the part of each ∂B ω that ω cannot make up for."""
     lost: Any = False
     """Whether some parameter lies where it no longer moves the curve."""
@@ -113,20 +113,20 @@ def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str,
     weighted = jacobian * weights[:, None]
     absorbed = jax.vmap(lambda column: found.factor.forward(design.rmatvec(column)).T, 1, 1)(weighted)
     whole = inner_products(weighted, jacobian)
-    curvature = jnp.moveaxis(whole - inner_products(absorbed, absorbed), -1, 0)
+    hessian = jnp.moveaxis(whole - inner_products(absorbed, absorbed), -1, 0)
     residuals = sample.y - fitted
-    rss, slope = (weights * residuals**2).sum(1), -(weighted * residuals[:, None]).sum(2)
+    rss, gradient = (weights * residuals**2).sum(1), -(weighted * residuals[:, None]).sum(2)
     # ω makes up for a redundant parameter, such as an amplitude, wholly. What is left of its derivatives is rounding.
     rounding, total = _ROUNDING * eps(steps), (weights * sample.y**2).sum(1, keepdims=True)
-    redundant = abs(jnp.diagonal(curvature, 0, 1, 2)) < rounding * jnp.diagonal(whole)
-    redundant = decided(redundant & (abs(slope) < rounding * jnp.sqrt(total) * jnp.sqrt(jnp.diagonal(whole))))
-    slope, curvature = (
-        jnp.where(redundant, 0, slope),
-        jnp.where(redundant[:, None] | redundant[..., None], 0, curvature),
+    redundant = abs(jnp.diagonal(hessian, 0, 1, 2)) < rounding * jnp.diagonal(whole)
+    redundant = decided(redundant & (abs(gradient) < rounding * jnp.sqrt(total) * jnp.sqrt(jnp.diagonal(whole))))
+    gradient, hessian = (
+        jnp.where(redundant, 0, gradient),
+        jnp.where(redundant[:, None] | redundant[..., None], 0, hessian),
     )
     effect = sample.n[:, None] * jnp.diagonal(whole) * jnp.maximum(steps**2, 1)
     lost = (~(effect > _NO_EFFECT * rss[:, None]) & ((effect > 0) | (steps != 0))).any(1)
-    return _Evaluation(jnp.where(sample.invalid_for(design), jnp.inf, rss), 2 * slope, 2 * curvature, lost)
+    return _Evaluation(jnp.where(sample.invalid_for(design), jnp.inf, rss), 2 * gradient, 2 * hessian, lost)
 
 
 class _State(NamedTuple):
@@ -171,21 +171,21 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         rss, pull_back = jax.vjp(lambda steps: _rss(start, sample, steps, search.fields), steps)
         return _Evaluation(rss, pull_back(jnp.ones_like(rss))[0])
 
-    def update(index: Array, state: _State, rss: Array, slope: Array, curvature: Array | None) -> Any:
+    def update(index: Array, state: _State, rss: Array, gradient: Array, hessian: Array | None) -> Any:
         """For one dataset. The optimiser sees a loss that starts at 1."""
 
         def value_fn(steps: Array) -> Array:
             return _rss(*take_datasets((start, sample), index[None]), steps[None], search.fields)[0] / state.first
 
-        value, grad, curvature = jax.tree.map(lambda each: each / state.first, (rss, slope, curvature))
-        more = {} if curvature is None else {"curvature": curvature}
+        value, grad, hessian = jax.tree.map(lambda each: each / state.first, (rss, gradient, hessian))
+        more = {} if hessian is None else {"hessian": hessian}
         step = optimizer.update if marquardt else as_written(optimizer.update)
         return step(grad, state.inner, state.steps, value=value, grad=grad, value_fn=value_fn, **more)
 
     def advance(index: Any, state: _State) -> _State:
         """One step for the datasets at `index`."""
         own = take_datasets(sample, index)
-        rss, slope, curvature, lost = evaluate(take_datasets(start, index), own, state.steps)
+        rss, gradient, hessian, lost = evaluate(take_datasets(start, index), own, state.steps)
         if search.allows is not None:
             allowed = search.allows(moved_by(take_datasets(start, index), state.steps, search.fields), index)
             rss = jnp.where(allowed | (state.taken == 0), rss, jnp.inf)
@@ -204,7 +204,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
             mark=jnp.where(gained, rss, state.mark),
             idle=jnp.where(gained, 0, state.idle + 1),
         )
-        updates, inner = jax.vmap(update)(jnp.arange(count)[index], seen, rss, slope, curvature)
+        updates, inner = jax.vmap(update)(jnp.arange(count)[index], seen, rss, gradient, hessian)
         # A start that is invalid has nowhere to go, nor has a fit that is exact.
         done = (seen.idle >= patience + probes) | (seen.least <= take_datasets(exact, index)) | jnp.isinf(seen.least)
         if marquardt:
@@ -231,16 +231,16 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         return Minimum(state.best, state.least, state.taken - 1, state.done & (state.least < state.first))
     # A stall is no optimum if moving one parameter alone still promises to lower AIC by 1.
     if marquardt:
-        rss, slope, curvature, lost = state.inner.value, state.inner.grad, state.inner.curvature, state.lost
+        rss, gradient, hessian, lost = state.inner.value, state.inner.grad, state.inner.hessian, state.lost
     else:
-        rss, slope, curvature, lost = _gauss_newton(start, sample, state.best, search.fields)
-    flat = (sample.n[:, None] * slope**2 <= 2 * rss[:, None] * jnp.abs(jnp.diagonal(curvature, 0, 1, 2))).all(1)
+        rss, gradient, hessian, lost = _gauss_newton(start, sample, state.best, search.fields)
+    flat = (sample.n[:, None] * gradient**2 <= 2 * rss[:, None] * jnp.abs(jnp.diagonal(hessian, 0, 1, 2))).all(1)
     if all(set(term.movable) <= {"params"} for term in start.basis.terms):
         # A knot or a centre may come to rest where it does nothing. Any other parameter there has no optimum.
         flat &= ~lost
     elif marquardt:
         # It stalls only after ever shorter steps downhill have failed, as where knots or centres have run together.
-        flat |= (state.least < state.first) & jnp.isfinite(slope).all(1)
+        flat |= (state.least < state.first) & jnp.isfinite(gradient).all(1)
     converged = state.done & (flat | (state.least <= EXACT**2 * exact) | jnp.isinf(state.least))
     return Minimum(state.best, state.least, state.taken - 1, converged)
 
@@ -253,12 +253,12 @@ def as_optimum(start: Model, sample: Sample, steps: Steps, search: Search) -> St
     """
     held = jnp.zeros(steps.shape, bool)
     if search.allows is not None or any(term.has_kinks for term in start.basis.terms):
-        rss, slope, curvature, _ = _gauss_newton(*lax.stop_gradient((start, sample, steps)), search.fields)
-        gain = sample.n[:, None] * divide(slope**2, 2 * jnp.diagonal(curvature, 0, 1, 2))
+        rss, gradient, hessian, _ = _gauss_newton(*lax.stop_gradient((start, sample, steps)), search.fields)
+        gain = sample.n[:, None] * divide(gradient**2, 2 * jnp.diagonal(hessian, 0, 1, 2))
         floor = sample.floor((sample.weights * sample.y**2).sum(1))
         held = gain > max(_RESTING, 1e4 * eps(steps)) * (rss + floor)[:, None]
 
-    def gradient(steps: Array, start: Model, sample: Sample) -> Array:
+    def equations(steps: Array, start: Model, sample: Sample) -> Array:
         return jax.grad(lambda at: _rss(start, sample, at.T, search.fields).sum())(steps)
 
-    return implicit.as_root(gradient, steps.T, ~held.T, start, sample, solve=solve_symmetric).T
+    return implicit.as_root(equations, steps.T, ~held.T, start, sample, solve=solve_symmetric).T

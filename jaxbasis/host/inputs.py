@@ -145,7 +145,7 @@ def aligned(basis: Any, batch_axes: int) -> Any:
     return basis.map_terms(lambda term: term.map_arrays(lambda _, a, axes: shapes.with_axes(a, batch_axes + axes)))
 
 
-def presented(basis: Any, batch_axes: int) -> Any:
+def for_users(basis: Any, batch_axes: int) -> Any:
     """An aligned basis as users see it: in their own units, and without the batch axes that it shares."""
     return shapes.without_shared_axes(basis.map_terms(lambda term: term.without_origin()), batch_axes)
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbasis.core.arrays import divide
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.choice import design_for
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.sample import sample_of
 from jaxbasis.fitting.status import Status, is_usable
 from jaxbasis.fitting.units import in_own_units
-from jaxbasis.solvers.projection import null_squares
 from jaxbasis.solvers.rounding import EXACT
 
 _AGREEMENT = {"float64": 1e-6, "float32": 1e-3}
@@ -37,7 +37,8 @@ def gap_between(
         first, second = (mean(jnp.where(sample.weights > 0, each + offset, 1)) for each in (first, second))
     rounding = sample.floor((sample.weights * sample.y**2).sum(1) / EXACT**2)
     squared = (sample.weights * (first - second) ** 2).sum(1)
-    null = null_squares(sample.weights, sample.y)
+    level = divide((sample.weights * sample.y).sum(1), sample.weights.sum(1))
+    null = (sample.weights * (sample.y - level[:, None]) ** 2).sum(1)
     # Counts that are all 0 have no SD, and their means only tend to 0. One count is the unit there.
     null = jnp.where((status == int(Status.SEPARATED)) & (null <= rounding), sample.weights.sum(1), null)
     gap = jnp.sqrt(squared / jnp.maximum(null, rounding))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxbasis import saving
 from jaxbasis.core.arrays import is_readable, is_traced, namespace
 from jaxbasis.core.pytree import Data, Module
 from jaxbasis.families.family import Family
@@ -34,6 +35,11 @@ class Batched(Module):
     @abstractmethod
     def family(self) -> Family:
         """The family of the noise."""
+
+    @property
+    def _contents(self) -> Any:
+        """What a file holds."""
+        raise NotImplementedError
 
     def _each(self, array: Any) -> Any:
         """An array as users see it: with the whole batch shape, and on the host a scalar if it has no axes."""
@@ -110,9 +116,7 @@ class Batched(Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` file, which `load` reads. Whatever was at `path` stays until all of it is written."""
-        from jaxbasis.saving import save
-
-        save((self,), path)
+        saving.save((self._contents,), path)
 
     def _outcome(self) -> str:
         """How the fits turned out, in a few words however many there are."""

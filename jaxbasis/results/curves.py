@@ -11,7 +11,7 @@ from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.families.family import Family
 from jaxbasis.fitting.criteria import Statistics
 from jaxbasis.fitting.estimate import Estimate
-from jaxbasis.host.inputs import presented
+from jaxbasis.host.inputs import for_users
 from jaxbasis.host.values import Column
 from jaxbasis.inference.tails import t_critical
 from jaxbasis.results.batched import Batched
@@ -35,7 +35,7 @@ class Curves(Batched):
     @property
     def basis(self) -> Basis:
         """The basis as it was bound to the data."""
-        return presented(self._estimate.factorisation.model.basis, len(self.shape))
+        return for_users(self._estimate.factorisation.model.basis, len(self.shape))
 
     @property
     def family(self) -> Family:

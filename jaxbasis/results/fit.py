@@ -37,6 +37,10 @@ class Fit(Curves):
         return self._reported.coef.shape[:-1]
 
     @property
+    def _contents(self) -> Reported:
+        return self._reported
+
+    @property
     def _estimate(self) -> Estimate:
         return self._reported.estimate
 

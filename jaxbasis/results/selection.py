@@ -1,7 +1,7 @@
 """The result of choosing among candidates."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -20,18 +20,9 @@ from jaxbasis.results.batched import Batched
 from jaxbasis.results.curves import Curves
 from jaxbasis.results.fit import Fit
 from jaxbasis.results.prediction import curve_at, read_request, where_each
-from jaxbasis.selection.choice import Choice, all_scores
+from jaxbasis.selection.choice import Choice, Members, Selected, all_scores
 from jaxbasis.selection.select import Winners
 from jaxbasis.solvers.triangular import Triangular
-
-
-class Members(NamedTuple):
-    """The candidates of one group."""
-
-    positions: Sequence[int]
-    """Among all candidates."""
-    capacities: tuple[tuple[int, ...], ...] | None
-    """Of each one's terms before they were padded. None if the user stacked them."""
 
 
 class Winner(Curves):
@@ -77,6 +68,10 @@ class Selection(Batched):
     @property
     def _statistics(self) -> Statistics:
         return self._choice.statistics
+
+    @property
+    def _contents(self) -> Selected:
+        return Selected(self.criterion, self._choice, self._winners, self._members)
 
     @property
     def family(self) -> Family:

@@ -9,26 +9,15 @@ from jaxbasis.saving.values import Functions, Reader, Refusal, Writer
 VERSION = 2
 
 
-def load(path: archive.Place, functions: Functions | None = None) -> Any:
-    """The `Fit` or `Selection` that `save` wrote to `path`.
-
-    Args:
-        path: the file.
-        functions: for each `Custom` term, its `fn` under that function's name, since a file holds no code.
-    """
-    found = read(path, functions)[0]
-    return found[0] if len(found) == 1 else found
-
-
-def save(saved: tuple[Any, ...], path: archive.Place, notes: Any = None) -> None:
-    """Write some results, and any notes that JSON can hold."""
+def save(saved: tuple[results.Contents, ...], path: archive.Place, notes: Any = None) -> None:
+    """Write the contents of some results, and any notes that JSON can hold."""
     writer = Writer()
     document = {"results": [results.write(each, writer) for each in saved], "notes": notes}
     archive.write(path, VERSION, document, writer.arrays)
 
 
-def read(path: archive.Place, functions: Functions | None = None) -> tuple[tuple[Any, ...], Any]:
-    """The results and the notes."""
+def read(path: archive.Place, functions: Functions | None = None) -> tuple[tuple[results.Contents, ...], Any]:
+    """The contents of the results, and the notes."""
     with open(path, "rb") as file:
         try:
             version, document, arrays = archive.read(file, VERSION)

@@ -6,16 +6,16 @@ from jaxbasis.designs.model import Model, Tuning
 from jaxbasis.families.names import FAMILIES
 from jaxbasis.fitting.criteria import Statistics
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, Smoothing
-from jaxbasis.results.fit import Fit
-from jaxbasis.results.selection import Members, Selection
 from jaxbasis.saving import bases
 from jaxbasis.saving.values import Reader, Writer, unknown
-from jaxbasis.selection.choice import Choice
+from jaxbasis.selection.choice import Choice, Members, Selected
 from jaxbasis.selection.select import Winners
 from jaxbasis.solvers.solver import Progress
 from jaxbasis.solvers.triangular import Triangular
 
 Record = dict[str, Any]
+Contents = Reported | Selected
+"""Of a `Fit` or a `Selection`."""
 
 _PLAIN = "n", "rank", "edf", "status", "rss", "r_squared", "loglik", "aic", "aicc", "bic", "gcv", "deviance", "theta"
 _RENAMED = {"root_dispersion": "error_scale", "mad_scale": "sigma", "pearson_dispersion": "pearson"}
@@ -30,30 +30,30 @@ _MODEL = {"intercept": "intercept", "has_offset": "has_offset", "smoothing_crite
 _CHOICE = {"scores": "scores", "best": "best"}
 
 
-def write(result: Fit | Selection, writer: Writer) -> Record:
-    if isinstance(result, Selection):
+def write(result: Contents, writer: Writer) -> Record:
+    if isinstance(result, Selected):
         return _write_selection(result, writer)
-    estimate = result._reported.estimate
+    estimate = result.estimate
     return (
         {"kind": "fit"}
         | _write_factorisation(estimate.factorisation, writer)
         | writer.fields(estimate, {"working_coefficients": "coef"})
-        | writer.fields(result._reported, {"coefficients": "coef", "dropped": "dropped"})
+        | writer.fields(result, {"coefficients": "coef", "dropped": "dropped"})
         | _write_groups(writer, statistics=estimate.statistics, descent=estimate.progress)
     )
 
 
-def read(record: Record, reader: Reader) -> Fit | Selection:
+def read(record: Record, reader: Reader) -> Contents:
     if record["kind"] == "selection":
         return _read_selection(record, reader)
     if record["kind"] != "fit":
         raise unknown("result", record["kind"])
     working, coef, dropped = (reader.value(record[key]) for key in ("working_coefficients", "coefficients", "dropped"))
     statistics, progress = (_read_group(record, key, reader) for key in ("statistics", "descent"))
-    return Fit(Reported(Estimate(_read_factorisation(record, reader), working, statistics, progress), coef, dropped))
+    return Reported(Estimate(_read_factorisation(record, reader), working, statistics, progress), coef, dropped)
 
 
-def _write_selection(selection: Selection, writer: Writer) -> Record:
+def _write_selection(selection: Selected, writer: Writer) -> Record:
     def group(winners: Winners, members: Members) -> Record:
         listed = {} if members.capacities is None else {"positions": "positions", "sizes": "capacities"}
         return (
@@ -65,22 +65,22 @@ def _write_selection(selection: Selection, writer: Writer) -> Record:
 
     return (
         {"kind": "selection", "criterion": selection.criterion}
-        | writer.fields(selection._choice, _CHOICE | {"best_group": "group"})
-        | _write_groups(writer, statistics=selection._choice.statistics)
-        | {"groups": list(map(group, selection._winners, selection._members))}
+        | writer.fields(selection.choice, _CHOICE | {"best_group": "group"})
+        | _write_groups(writer, statistics=selection.choice.statistics)
+        | {"groups": list(map(group, selection.winners, selection.members))}
     )
 
 
-def _read_selection(record: Record, reader: Reader) -> Selection:
-    choice = reader.fields(record, _CHOICE | {"best_group": "group"})
-    choice, winners, members = Choice(**choice, statistics=_read_group(record, "statistics", reader)), [], []
+def _read_selection(record: Record, reader: Reader) -> Selected:
+    arrays = reader.fields(record, _CHOICE | {"best_group": "group"})
+    choice, winners, members = Choice(**arrays, statistics=_read_group(record, "statistics", reader)), [], []
     for group in record["groups"]:
         own = reader.fields(group, _CHOICE | {"working_coefficients": "coef"})
         factorisations, statistics = _read_factorisation(group, reader), _read_group(group, "statistics", reader)
         winners.append(Winners(**own, factorisations=factorisations, statistics=statistics))
         positions = reader.value(group.get("positions")) or range(choice.scores.shape[-1])
         members.append(Members(positions, reader.value(group.get("sizes"))))
-    return Selection(record["criterion"], choice, tuple(winners), tuple(members))
+    return Selected(record["criterion"], choice, tuple(winners), tuple(members))
 
 
 def _write_factorisation(factorisation: Factorisation, writer: Writer) -> Record:
@@ -100,7 +100,7 @@ def _read_factorisation(record: Record, reader: Reader) -> Factorisation:
         raise unknown("family", kind)
     family = FAMILIES[kind](**settings)
     basis, tuning = bases.read(record["basis"], reader), _read_group(record, "basis_search", reader)
-    model = Model._of(basis=basis, tuning=tuning, smoothing=None, family=family, **reader.fields(record, _MODEL))
+    model = Model(basis, tuning=tuning, family=family, **reader.fields(record, _MODEL))
     return Factorisation(
         model,
         Triangular(reader.value(record["factor"])),

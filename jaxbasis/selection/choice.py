@@ -28,6 +28,24 @@ class Choice(NamedTuple):
     statistics: Statistics
 
 
+class Members(NamedTuple):
+    """The candidates of one group."""
+
+    positions: Sequence[int]
+    """Among all candidates."""
+    capacities: tuple[tuple[int, ...], ...] | None
+    """Of each one's terms before they were padded. None if the user stacked them."""
+
+
+class Selected(NamedTuple):
+    """All that a `Selection` holds."""
+
+    criterion: str
+    choice: Choice
+    winners: tuple[Winners, ...]
+    members: tuple[Members, ...]
+
+
 def best_of_groups(
     winners: Sequence[Winners], _data: Data | None, criterion: str, members: Sequence[Sequence[int]]
 ) -> Choice:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, einsum, if_any, matmul, opaque
 from jaxbasis.core.mapping import for_each_design
@@ -23,10 +23,9 @@ from jaxbasis.designs.choice import dense_design
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.criteria import first_best, rounding_share
 from jaxbasis.fitting.estimate import Factorisation, assess, blank_unanswered
-from jaxbasis.fitting.fit import are_settled
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.status import is_usable
-from jaxbasis.fitting.units import Units, in_own_units
+from jaxbasis.fitting.units import Units, in_own_units, is_moderate
 from jaxbasis.inference.covariance import mean_press
 from jaxbasis.selection.select import Winners, candidate, is_doubtful
 from jaxbasis.solvers.projection import Squares
@@ -60,14 +59,14 @@ def factor_candidates(models: Model, data: Data, real: bytes) -> FactoredCandida
 
 def _factor_candidates(real: np.ndarray, models: Model, data: Data) -> FactoredCandidates:
     sample = sample_of(data, models.basis.arity)
-    digests, weights = digests_of(candidate(models, 0).basis, data.x, sample.focus), sample.weights
+    summaries, weights = summaries_of(candidate(models, 0).basis, data.x, sample.focus), sample.weights
 
     def over_factor(factor: Triangular, dense: Array) -> Array:
         """BR⁻¹. It has the derivative of Q, which has the more accurate value."""
         return einsum("pqb,bpn->bqn", factor.inverse(), dense)
 
     def factor_one(index: Array) -> _Candidate:
-        model = candidate(models, index).bound(digests)
+        model = candidate(models, index).bound(summaries)
         design = dense_design(model, sample.x)
         projector = factorise(design, weights, QR())
         columns = divide(projector.q, lax.stop_gradient(weights)[:, None])
@@ -134,7 +133,7 @@ def select_responses(
     coef = blank_unanswered(Units(level=mean).coef(coef, factorisations.model.constant), found)
     doubtful = is_doubtful(factorisations._replace(factor=Triangular(factorisations.factor.band[0]))).any(keepdims=True)
     winners = Winners(scores, best, factorisations, coef, found, doubtful).in_user_units(criterion, units)
-    return winners.with_own_factorisations() if own else winners, are_settled(shared, data)
+    return winners.with_own_factorisations() if own else winners, is_moderate(total, sample.y)
 
 
 def _sum_by_candidate(values: Float[Array, "batch columns"], slots: Array) -> Float[Array, "batch candidates"]:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import decided, finite_only, namespace
 from jaxbasis.core.pytree import Data, choose, datasets, spread
@@ -88,13 +88,13 @@ def select_each(
     are not `wanted`, whose scores are then NaN. `largest`, if given, is for `_known_scale_aicc`.
     """
     sample, units = sample_for(models, data, fallback or criterion == "loocv")
-    digests = digests_of(candidate(models, 0).basis, data.x, sample.focus)
+    summaries = summaries_of(candidate(models, 0).basis, data.x, sample.focus)
     batch, size = datasets((models, data)), abs(lax.stop_gradient(sample.y)).max(1)
 
     @traced_once
     @jax.checkpoint
     def fit(index: Array) -> tuple[tuple[Estimate, Array], tuple[Array, Array]]:
-        found, settled = estimate(candidate(models, index).bound(digests), sample, solver, fallback)
+        found, settled = estimate(candidate(models, index).bound(summaries), sample, solver, fallback)
         score = leave_one_out(found, sample)[0] if criterion == "loocv" else getattr(found.statistics, criterion)
         score = _known_scale_aicc(found, sample, largest) if largest else score
         return spread(((found._replace(progress=None), score), (settled, is_doubtful(found.factorisation))), batch)

@@ -15,7 +15,6 @@ from jaxbasis.fitting.least_squares import solve_each
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.textbook import report
 from jaxbasis.fitting.units import Units
-from jaxbasis.solvers.projection import Squares
 from jaxbasis.solvers.qr import QR
 
 
@@ -60,15 +59,13 @@ def conclude(parameters: tuple[Model, Array, Units, Totals], _data: Data) -> Rep
     y = rows[:, :, -1]
     sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
     solution, factorisation, invalid = solve_each(model, design, sample, QR(), fallback=True)
-    ones = design.ones(y)
-    mean = (weights * ones * y).sum(1) / weights.sum(1)
-    null, total = ((weights * (y + shift[:, None] * ones) ** 2).sum(1) for shift in (-mean, units.level / units.size))
+    total = (weights * (y + (units.level / units.size)[:, None] * design.ones(y)) ** 2).sum(1)
     # No row is farther along a null vector than all of them together.
     factorisation = factorisation._replace(
         null_tolerance=solution.null_tolerance * jnp.sqrt(n := totals.n.astype(y.dtype))
     )
     factorisation = factorisation._replace(means=divide(totals.sums, n[:, None]) if model.has_centred_smooth else None)
     found = assess(
-        factorisation, design.info.live, sample, Squares(solution.squares.rss, null, total), invalid, solution.converged
+        factorisation, design.info.live, sample, solution.squares._replace(total=total), invalid, solution.converged
     )
     return units.reported(report(Estimate(factorisation, blank_unanswered(solution.coef, found), found)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbasis.core.arrays import if_any
@@ -19,6 +20,11 @@ from jaxbasis.core.tracing import traced_once
 from jaxbasis.host.call import Call
 from jaxbasis.host.grouping import map_designs
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.host.precision import default_device
+from jaxbasis.host.program import compile_mode
+
+# Up to this many observations in all, tracing or compiling takes far longer than fitting.
+_SMALL = 2**16
 
 
 def _unchanged(result: Any, parameters: Any) -> tuple[Any, Any]:
@@ -38,6 +44,8 @@ class Route(NamedTuple):
     """Or else, the kernel whose derivative stands for that of `run`."""
     hand_over: Callable[[Any, Any], tuple[Any, Any]] = _unchanged
     """From the first route's result and parameters, that result in the form of the next, and the next's parameters."""
+    resumes: bool = False
+    """Whether it can run only on parameters that were handed over."""
 
 
 def drive(call: Call, routes: Sequence[Route], parameters: Any, data: Data) -> Any:
@@ -46,6 +54,11 @@ def drive(call: Call, routes: Sequence[Route], parameters: Any, data: Data) -> A
     if call.traced and len(routes) > 1:
         guarded = first._replace(run=Kernel(_or_fallback, (first, routes[-1].run)))
         return _map(call, guarded, parameters, data)[0]
+    if len(routes) > 1 and not routes[-1].resumes and _starts_at_last(call, data):
+        # Chunks that suit compiled code would leave NumPy's time to the overhead of its calls.
+        last = routes[-1]
+        if found := call.map(last.run, parameters, data, cost=-(-last.cost // 8), may_compile=False):
+            return found[0]
     result, settled = _map(call, first, parameters, data)
     if len(routes) == 1 or settled.all():
         return result
@@ -53,6 +66,20 @@ def drive(call: Call, routes: Sequence[Route], parameters: Any, data: Data) -> A
     for route in routes[1:]:
         result, settled = call.redo((result, settled), route.run, parameters, data, cost=route.cost)
     return result
+
+
+def is_small(call: Call) -> bool:
+    return call.count * call.length <= _SMALL
+
+
+def _starts_at_last(call: Call, data: Data) -> bool:
+    """A small batch with gaps would seldom be settled by its first route, and tracing each takes longer than its work.
+
+    So it goes straight to the last, until that has been evaluated so often that compiling repays.
+    """
+    if call.count == 1 or not is_small(call) or not call.may_evaluate or compile_mode() != "auto":
+        return False
+    return default_device().platform == "cpu" and any(np.isnan(each[:]).any() for each in (data.y, *data.x))
 
 
 def _map(call: Call, route: Route, parameters: Any, data: Data) -> Any:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
-from jaxbasis.bases.basis import digests_of
+from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import decided
 from jaxbasis.core.pytree import Data, choose, per_dataset, spread
@@ -18,10 +18,11 @@ from jaxbasis.fitting.criteria import first_best, worst_tie
 from jaxbasis.fitting.estimate import Estimate, Factorisation, assess, blank_unanswered
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.units import in_own_units
-from jaxbasis.host.call import Call
+from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.selection.select import Winners, candidate, select_each
-from jaxbasis.shortcuts.driver import Route
+from jaxbasis.shortcuts.driver import Route, drive
+from jaxbasis.shortcuts.sharing import has_closed_form
 from jaxbasis.solvers.knot_sets import solve_sets, tabulate
 from jaxbasis.solvers.projection import Squares
 from jaxbasis.solvers.rounding import cholesky_is_safe
@@ -35,18 +36,23 @@ _SETS_AT_ONCE = 128
 _RSS_TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
 
 
-def applies(n: int, models: Model, count: int, criterion: str, solver: Solver) -> bool:
-    enough = count >= _MANY_SETS and n >= _MANY_ROWS
-    return enough and models.spline is not None and solver.has_fallback and criterion != "loocv"
+def applies(call: Call, models: Model, count: int, criterion: str, solver: Solver) -> bool:
+    enough = count >= _MANY_SETS and call.n >= _MANY_ROWS
+    by_cholesky = has_closed_form(models, solver) and solver.has_fallback
+    return enough and by_cholesky and models.spline is not None and criterion != "loocv"
 
 
-def routes(call: Call, models: Model, count: int, criterion: str, solver: Solver, general: Kernel) -> list[Route]:
+def run(call: Call, models: Model, data: Data, count: int, criterion: str, solver: Solver, general: Kernel) -> Winners:
     """Derivatives are those of the `general` path."""
     cost = 32 + 1024 * _SETS_AT_ONCE // call.length
-    return [
+    routes = [
         Route(Kernel(select_tabled, (count, criterion)), cost, derivative=general, hand_over=_with_scores),
-        Route(Kernel(select_doubtful, (criterion, solver)), 2 * models.size),
+        Route(Kernel(select_doubtful, (criterion, solver)), 2 * models.size, resumes=True),
     ]
+    if call.traced:
+        return drive(call, routes, models, data)
+    # In float32 few sums of squares would survive their subtraction.
+    return call.narrowed(drive(widest(call.batch, call.n), routes, models, data))
 
 
 def _with_scores(found: Winners, models: Model) -> tuple[Winners, tuple[Model, Array]]:
@@ -57,16 +63,16 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
     """The winners among stacked splines, and which datasets are settled. A score that is in doubt is NaN."""
     sample, units = in_own_units(sample_of(data, 1), models)
     assert models.spline is not None
-    digests, degree = digests_of(candidate(models, 0).basis, data.x), models.spline.degree
+    summaries, degree = summaries_of(candidate(models, 0).basis, data.x), models.spline.degree
 
-    def of_one(models: Model, digests: Any, sample: Sample) -> tuple[Array, Array, Estimate, Array]:
+    def of_one(models: Model, summaries: Any, sample: Sample) -> tuple[Array, Array, Estimate, Array]:
         tabled = tabulate(sample.x[0], sample.weights, sample.y, degree)
-        size, digests = min(count, _SETS_AT_ONCE), jax.tree.map(lambda leaf: leaf[None], digests)
+        size, summaries = min(count, _SETS_AT_ONCE), jax.tree.map(lambda leaf: leaf[None], summaries)
         counts = jax.tree.map(lambda leaf: leaf[None], sample)
 
         @traced_once
         def score(index: Array) -> tuple[Estimate, Array, Array]:
-            own = jax.tree.map(lambda leaf: leaf[index if len(leaf) > 1 else slice(1)], models).bound(digests)
+            own = jax.tree.map(lambda leaf: leaf[index if len(leaf) > 1 else slice(1)], models).bound(summaries)
             own = spread(own, size)
             solved = solve_sets(tabled, own.basis)
             factorisation = Factorisation(own, solved.factor, jnp.zeros_like(solved.rss))
@@ -96,7 +102,7 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
         settled = ~jnp.isnan(scores).any() & jnp.isfinite(least) & cholesky_is_safe(growth, "unrefined")
         return scores.ravel()[:count], best, found, settled
 
-    scores, best, found, settled = per_dataset(of_one, models, digests, sample)
+    scores, best, found, settled = per_dataset(of_one, models, summaries, sample)
     factorisations = jax.tree.map(lambda leaf: leaf[:, None], found.factorisation)
     winners = Winners(scores, best, factorisations, found.coef, found.statistics, jnp.zeros_like(settled))
     return winners.in_user_units(criterion, units), settled

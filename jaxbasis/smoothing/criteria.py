@@ -1,4 +1,4 @@
-"""What λ minimises, on the scale of a negative log-likelihood, and its slopes in ρ = log λ."""
+"""What λ minimises, on the scale of a negative log-likelihood, and its derivatives in ρ = log λ."""
 
 from typing import NamedTuple
 

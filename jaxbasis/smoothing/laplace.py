@@ -109,10 +109,10 @@ def search(
     skip: Array,
     fallback: bool,
 ) -> newton.Minimum:
-    """Its notes are the coefficients, transposed.
+    """Its `carry` holds the coefficients, transposed.
 
-    The score may have a minimum at a supple curve and one at a stiff curve. Least squares on the working problem at
-    one of them sees them all, and if it prefers another the search starts again there.
+    The score can have more than one minimum. So the search restarts once, if least squares with the converged weights
+    favours another λ.
     """
 
     def evaluate(rho: newton.Rho, coef: Array, index: Any) -> newton.Evaluation:
@@ -122,16 +122,16 @@ def search(
         return newton.Evaluation(jnp.where(arrived, value, jnp.inf), gradient, hessian, coef.T)
 
     # A saturated log-likelihood is a sum of terms of about this size.
-    size, block = 10 * setting.data.weights.sum(1), irls.block_of(coef, setting.data.y.shape[1] * 2)
+    size, block = 10 * setting.data.weights.sum(1), irls.block_size(coef, setting.data.y.shape[1] * 2)
 
-    def descend(start: newton.Rho, skip: Array, notes: Array) -> newton.Minimum:
+    def descend(start: newton.Rho, skip: Array, carry: Array) -> newton.Minimum:
         return newton.minimise(
             evaluate,
             start,
             bounds,
             size,
             skip,
-            notes,
+            carry,
             block=block,
             last_gain=_LAST_GAIN,
             failure_cost=_FAILURE_COST,
@@ -143,24 +143,24 @@ def search(
 
     def second_start(best: newton.Minimum) -> tuple[newton.Rho, Array]:
         data = setting.at(options, best.rho).data
-        eta = data.eta(best.notes.T)
+        eta = data.eta(best.carry.T)
         score, weights, *_ = options.linearise(data, eta)
-        y = data.design.matvec(best.notes) + divide(score, weights)
+        y = data.design.matvec(best.carry) + divide(score, weights)
         problem = Problem(data.design, weights, y, (data.weights > 0).sum(1), setting.penalty)
-        rho, balance = suggest(problem, options, fallback, unit_noise=not options.nuisance)
+        rho, balance = starting_point(problem, options, fallback, unit_noise=not options.nuisance)
         apart = (abs(rho - balance.near(best.rho[: len(rho)])) > _APART).any(0)
         return jnp.clip(best.rho.at[: len(rho)].set(rho), *bounds), skip | ~apart
 
     def round_of(index: Array, best: newton.Minimum) -> newton.Minimum:
         rho, idle = lax.cond(index == 0, lambda _: (start, skip), second_start, best)
-        found = descend(rho, idle, best.notes)
+        found = descend(rho, idle, best.carry)
         return choose_last((index == 0) | (found.done & (found.value < best.value - _ANOTHER)), found, best)
 
     # A loop compiles the descent once.
     return loops.fori_loop(0, 2, round_of, newton.Minimum(start, jnp.full_like(start[0], jnp.inf), skip, coef.T))
 
 
-def suggest(working: Problem, options: Options, fallback: bool, unit_noise: bool) -> tuple[newton.Rho, Balance]:
+def starting_point(working: Problem, options: Options, fallback: bool, unit_noise: bool) -> tuple[newton.Rho, Balance]:
     """Where to start, by least squares on a working problem."""
     found, balance, _ = search_smoothing(working, options.penalised, "reml", fallback, unit_noise)
     return balance.near(jnp.where(jnp.isfinite(found.rho), found.rho, balance.mean)), balance
@@ -221,6 +221,6 @@ def _score(options: Options, setting: Setting, coef: Array, fallback: bool) -> t
     log_nuisance = jnp.log(data.nuisance[:, 0]) + zero
     if not options.nuisance:
         return given_coef(log_nuisance) + log_det, gradients[0], curvatures
-    (value, slope), (_, bend) = newton.with_gradient(newton.with_gradient(given_coef))(log_nuisance)
-    hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(bend - fading * through_weights)
-    return value + log_det, jnp.concatenate([*gradients, (slope + through_weights)[None]]), hessian
+    (value, first), (_, second) = newton.with_gradient(newton.with_gradient(given_coef))(log_nuisance)
+    hessian = jnp.pad(curvatures, [(0, 1), (0, 1), (0, 0)]).at[-1, -1].set(second - fading * through_weights)
+    return value + log_det, jnp.concatenate([*gradients, (first + through_weights)[None]]), hessian

@@ -25,7 +25,7 @@ class Evaluation(NamedTuple):
     value: Float[Array, " batch"]
     gradient: Rho
     hessian: Float[Array, "penalties penalties batch"]
-    notes: Any = None
+    carry: Any = None
     """Whatever helps the next evaluation, with the batch last."""
 
 
@@ -33,7 +33,7 @@ class Minimum(NamedTuple):
     rho: Rho
     value: Float[Array, " batch"]
     done: Bool[Array, " batch"]
-    notes: Any = None
+    carry: Any = None
 
 
 class _State(NamedTuple):
@@ -51,14 +51,14 @@ def minimise(
     bounds: tuple[Rho, Rho],
     size: Array,
     skip: Any = False,
-    notes: Any = None,
+    carry: Any = None,
     longest: Any = _LONGEST_STEP,
     block: int | None = None,
     last_gain: float = 0,
     failure_cost: int = 1,
     approximate: bool = False,
 ) -> Minimum:
-    """`evaluate(rho, notes, index)` sees all the datasets at once, or a `block` of them.
+    """`evaluate(rho, carry, index)` sees all the datasets at once, or a `block` of them.
 
     The value is a sum of about `size`, which says how much of it is rounding. A dataset to `skip` keeps it at inf.
     An evaluation that finds no finite value uses up `failure_cost` of the steps. A Hessian that is `approximate` may
@@ -70,7 +70,7 @@ def minimise(
     def advance(index: Any, state: _State) -> _State:
         (best, step, reach, taken, history), (low, high, size, longest) = state, (each[..., index] for each in limits)
         rho = jnp.clip(best.rho + step, low, high)
-        seen = evaluate(rho, best.notes, index)
+        seen = evaluate(rho, best.carry, index)
         better = (seen.value <= best.value + 16 * eps(rho) * (abs(best.value) + size)) & jnp.isfinite(seen.value)
         hessian = seen.hessian
         if history is not None:
@@ -85,11 +85,11 @@ def minimise(
         reach = jnp.where(better[None], jnp.minimum(1.5 * reach, longest), abs(step).max(0, keepdims=True) / 4)
         step = jnp.where(better[None], onward, step)
         step = step * jnp.minimum(divide(reach, abs(step).max(0, keepdims=True)), 1)
-        moved = Minimum(jnp.where(arrived[None], jnp.clip(rho + step, low, high), rho), seen.value, arrived, seen.notes)
+        moved = Minimum(jnp.where(arrived[None], jnp.clip(rho + step, low, high), rho), seen.value, arrived, seen.carry)
         best = choose_last(better, moved, best._replace(done=reach[0] < _SHORTEST_STEP))
         return _State(best, step, reach, taken + jnp.where(jnp.isfinite(seen.value), 1, failure_cost), history)
 
-    first = Minimum(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), notes)
+    first = Minimum(start, jnp.full_like(start[0], jnp.inf), jnp.broadcast_to(skip, start[0].shape), carry)
     history = (zeros, zeros[None] * zeros[:, None]) if approximate else None
     state = _State(first, zeros, limits[3], jnp.zeros(start.shape[1], jnp.int32), history)
     block = block or start.shape[1]

@@ -80,8 +80,8 @@ def _chained(function: Callable[[Any], Any], series: list[Any]) -> list[Any]:
     """
     if len(series) == 1:
         return [function(series[0])]
-    values, slopes = jax.jvp(lambda lower: _chained(function, lower), (series[:-1],), (series[1:],))
-    return [*values, slopes[-1]]
+    values, derivatives = jax.jvp(lambda lower: _chained(function, lower), (series[:-1],), (series[1:],))
+    return [*values, derivatives[-1]]
 
 
 def _eliminate(path: Path, lam: Float[Array, "values batch"], order: int) -> tuple[list[Any], tuple[Array, Array]]:
@@ -111,7 +111,7 @@ def _eliminate(path: Path, lam: Float[Array, "values batch"], order: int) -> tup
 @functools.partial(traced_once, static=(2,))
 def outcomes_at(path: Path, rho: Float[Array, "values batch"], order: int) -> list[Outcome]:
     """The outcome, and so many of its derivatives in ρ."""
-    # The slopes hold powers of λ, which stay in range only if the scale of the weights is taken out.
+    # The derivatives hold powers of λ, which stay in range only if the scale of the weights is taken out.
     unit = abs(path.matrix.diagonal).max(0, keepdims=True)
     unit = jnp.where(unit > 0, unit, 1)
     path, lam = (
@@ -136,7 +136,7 @@ def with_moments(path: Path, rho: Float[Array, "1 batch"], size: Array) -> tuple
     second = first + once.edf
     third = (3 * second - first - twice.edf) / 2
     variance = jnp.maximum(outcome.loss, eps(rho) ** 2) / jnp.maximum(path.n - path.free, 1)[None]
-    # With u the standardised coefficients, the rss has the slopes 2uᵀAu and 4uᵀAu − 6uᵀA²u.
+    # With u the standardised coefficients, the rss has the derivatives 2uᵀAu and 4uᵀAu − 6uᵀA²u.
     hessian, shifts = (twice.loss / variance - once.edf) / 2, (once.rss + twice.rss) / (6 * variance)
     return outcome, Moments(
         hessian[None],

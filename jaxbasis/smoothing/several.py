@@ -63,8 +63,8 @@ def search(form: RidgeForm, balance: Balance, criterion: str) -> newton.Minimum:
         best = best._replace(rho=jnp.where(wins[None], mixed, best.rho), value=jnp.where(wins, value, best.value))
         return best, other, changed | wins
 
-    # A trend with a small cycle on it has a stiff minimum and a supple one. Each term may want a different one, so
-    # searches start from three sides, the best takes any λ of the others' that suits it, and a last search settles it.
+    # A trend with a small cycle on it has one minimum at a large λ and one at a small λ, and terms may differ in that.
+    # So Newton's method runs from three starts (large, medium and small λ), and then from the best mixture of results.
     middle = balance.mean + jnp.zeros_like(form.rest)[None]
     starts = jnp.stack([0 * middle + balance.most + 2, middle, middle - 5])
 

@@ -82,11 +82,11 @@ class _State(NamedTuple):
     length: Array
     """The most by which the step moves any η."""
     taken: Array
-    fruitless: Array
+    idle_steps: Array
     arrived: Array
 
 
-def block_of(coef: Float[Array, "batch p"], n: int) -> int:
+def block_size(coef: Float[Array, "batch p"], n: int) -> int:
     """How many datasets take a step together. A factorisation costs about as much as p² observations."""
     return max(len(coef) // 8, _WORTH_A_STEP // max(n, 2 * coef.shape[1] ** 2), 1)
 
@@ -133,8 +133,8 @@ def iterate(
             against = jnp.where(own.side * moves > 0, 0, abs(moves) / jnp.maximum(own.side * eta / _LONGEST_STEP, 1))
             against = against.max(1)
         cut = _LONGEST_STEP / jnp.maximum(against, _LONGEST_STEP)
-        fruitless = jnp.where(idle, state.fruitless + 1, 0)
-        moved = moved._replace(step=step * cut[:, None], length=length * cut, fruitless=fruitless)
+        idle_steps = jnp.where(idle, state.idle_steps + 1, 0)
+        moved = moved._replace(step=step * cut[:, None], length=length * cut, idle_steps=idle_steps)
         safe = state.length <= (_SAFE_STEP if default_link else _SHORT_STEP)
         halved = state._replace(step=state.step / 2, length=state.length / 2, taken=jnp.where(safe, _MOST_STEPS, taken))
 
@@ -149,12 +149,12 @@ def iterate(
 
     def going(state: _State) -> Array:
         most = _MOST_STEPS if loss is None else _PATIENCE if data.side is None and default_link else _TO_A_LIMIT
-        return ~skip & ~state.arrived & (state.fruitless < 3) & (state.taken < most)
+        return ~skip & ~state.arrived & (state.idle_steps < 3) & (state.taken < most)
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
     state = _State(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
-    state = until_done(advance, going, state, block_of(coef, data.y.shape[1]))
-    return state.coef, state.arrived | ((state.fruitless >= 3) & (data.side is not None))
+    state = until_done(advance, going, state, block_size(coef, data.y.shape[1]))
+    return state.coef, state.arrived | ((state.idle_steps >= 3) & (data.side is not None))
 
 
 def _step(data: Observations, working: Working, coef: Array, fallback: bool) -> tuple[Array, Array | int]:

@@ -24,7 +24,7 @@ class _State(NamedTuple):
     point: Array
     value: Array
     grad: Array
-    curvature: Array
+    hessian: Array
     promised: Array
     """The decrease that the quadratic model predicted for the step being tried."""
     damping: Array
@@ -37,7 +37,7 @@ class _State(NamedTuple):
 
 
 def levenberg_marquardt() -> Any:
-    """Its `update` takes `value` and a Gauss–Newton `curvature`. After a step uphill it sets out again from before."""
+    """Its `update` takes `value` and a Gauss–Newton `hessian`. After a step uphill it sets out again from before."""
     import optax
 
     def init(params: Any) -> _State:
@@ -48,27 +48,27 @@ def levenberg_marquardt() -> Any:
         known = params, scalar(jnp.inf), blank, jnp.outer(blank, blank)
         return _State(*known, scalar(0), scalar(_FIRST_DAMPING), scalar(2), blank, blank, scalar(1))
 
-    def update(updates: Any, state: Any, params: Any = None, *, value: Array, curvature: Array, **_: Any) -> Any:
+    def update(updates: Any, state: Any, params: Any = None, *, value: Array, hessian: Array, **_: Any) -> Any:
         better = value < state.value
         # Nielsen's rule: the better the model predicted the decrease, the less damping.
         gain = jnp.where(state.promised > 0, divide(state.value - value, state.promised), 0.5)
         damping = state.damping * jnp.where(better, jnp.maximum(1 / 10, 1 - (2 * gain - 1) ** 3), state.growth)
-        point, value, grad, curvature = jax.tree.map(
-            lambda new, old: jnp.where(better, new, old), (params, value, updates, curvature), tuple(state[:4])
+        point, value, grad, hessian = jax.tree.map(
+            lambda new, old: jnp.where(better, new, old), (params, value, updates, hessian), tuple(state[:4])
         )
-        scale = jnp.maximum(state.scale, jnp.diag(curvature))
-        step = -solve_symmetric((curvature + jnp.diag(damping * scale))[:, :, None], grad[:, None])[:, 0]
+        scale = jnp.maximum(state.scale, jnp.diag(hessian))
+        step = -solve_symmetric((hessian + jnp.diag(damping * scale))[:, :, None], grad[:, None])[:, 0]
         # Later a faint parameter means that two terms have run together, and a leap would lose one of them.
-        reach = jnp.sqrt(divide(value, jnp.diag(curvature)))
+        reach = jnp.sqrt(divide(value, jnp.diag(hessian)))
         at_start = jnp.where(reach > _FAINT, reach / 3, _LONGEST_STEP)
         longest = jnp.where(jnp.isinf(state.value), at_start, state.longest)
         # More damping alone may not shorten a step that failed, if that had been cut short.
         length = (abs(step) / jnp.maximum(longest, abs(point) / 2)).max()
         allowed = jnp.minimum(length, jnp.where(better, 1, state.length / 2))
         step = step * divide(allowed, length)
-        promised = -(step * (grad + matmul(curvature, step) / 2)).sum()
+        promised = -(step * (grad + matmul(hessian, step) / 2)).sum()
         growth = jnp.where(better, 2, 2 * state.growth)
-        state = _State(point, value, grad, curvature, promised, damping, growth, longest, scale, allowed)
+        state = _State(point, value, grad, hessian, promised, damping, growth, longest, scale, allowed)
         return point + step - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)  # pyright: ignore[reportArgumentType]
@@ -76,4 +76,4 @@ def levenberg_marquardt() -> Any:
 
 def has_run_off(states: _State) -> Array:
     """For a batch of states: whether some parameter has lost nearly all the effect that it once had."""
-    return (jnp.diagonal(states.curvature, 0, 1, 2) < 1e-4 * states.scale).any(1)
+    return (jnp.diagonal(states.hessian, 0, 1, 2) < 1e-4 * states.scale).any(1)

@@ -68,9 +68,14 @@ def project(
     direct = coef.T, Squares(total - (z**2).sum(0), total - explained, total)
 
     def refined() -> tuple[Array, Squares]:
-        floats = weights.astype(y.dtype)
-        better = coef + factor.backward(projector.coordinates(design, floats, y - design.matvec(coef)))
-        return better.T, squares_of(design, floats, y, better)
+        floats, residuals = weights.astype(y.dtype), y - design.matvec(coef)
+        more = projector.coordinates(design, floats, residuals)
+        better = coef + factor.backward(more)
+        if projector.q is None or refine:
+            return better.T, squares_of(design, floats, y, better)
+        # Q leaves so little to mend that this difference keeps its digits.
+        rss = jnp.maximum((floats * residuals**2).sum(1) - (more**2).sum(0), 0)
+        return better.T, Squares(rss, null_squares(design, floats, y), total)
 
     if refine is not None:
         return refined() if refine else direct
@@ -91,12 +96,13 @@ def weighted(weights: Array, y: Array) -> Array:
 
 def squares_of(design: Design, weights: Array, y: Array, coef: Float[Array, "p batch"]) -> Squares:
     """The sums of squares from explicit residuals, which do not cancel."""
-    return Squares((weights * (y - design.matvec(coef)) ** 2).sum(1), null_squares(weights, y), (weights * y**2).sum(1))
+    return Squares(
+        (weights * (y - design.matvec(coef)) ** 2).sum(1), null_squares(design, weights, y), (weights * y**2).sum(1)
+    )
 
 
-def null_squares(weights: Array, y: Array) -> Array:
-    mean = divide((weights * y).sum(1), weights.sum(1))
-    return (weights * (y - mean[:, None]) ** 2).sum(1)
+def null_squares(design: Design, weights: Array, y: Array) -> Array:
+    return (weights * centred(design, weights, y)[1] ** 2).sum(1)
 
 
 def centred(design: Design, weights: Array, y: Array) -> tuple[Float[Array, " batch"], Array]:

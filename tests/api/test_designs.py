@@ -75,7 +75,7 @@ def test_traced_calls_find_them_too(x64, name, gap):
 @slow(after=1)
 @pytest.mark.parametrize("count", [40, 9])
 def test_trouble_stays_with_its_design_or_its_response(monkeypatch, count):
-    monkeypatch.setattr("jaxbasis.shortcuts.routes._SMALL", 0)
+    monkeypatch.setattr("jaxbasis.shortcuts.driver._SMALL", 0)
     x, y = X[[0, 1, 2, 0, 1], None], responses(count)[[0, 1, 2, 0, 1]]
     x[1], x[3], x[4, 0, :3] = x[1] // 4 * 4, np.nan, np.nan
     y[0, 1, :4], y[0, 2], y[2, 3, 0], y[2, 4], y[2, 5] = np.nan, np.nan, np.inf, y[2, 4] * 1e200, y[2, 5] + 1e6

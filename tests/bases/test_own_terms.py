@@ -256,7 +256,7 @@ def test_beside_smooths_in_other_families_and_by_descent():
 
 @slow
 def test_parameters_are_optimised():
-    fit = jb.optimize_basis(Decays(rates=np.array([1])), X, 1 + 4 * np.exp(-0.3 * X), move="rates")
+    fit = jb.optimize_basis(Decays(rates=np.array([1])), X, 1 + 4 * np.exp(-0.3 * X))
     close(fit.basis.rates, [0.3], 1e-6)
     assert fit.edf == 3
 
@@ -266,7 +266,7 @@ def test_a_location_is_optimised():
     class Moving(Hinge):
         movable = ("knot",)
 
-        def nudge(self, field, step):
+        def after_step(self, field, step):
             return getattr(self, field) + step
 
     fit = jb.optimize_basis(Moving(degree=1), X - 5, hinges(X - 5, knot=-1)[:, 1], move="knot")
