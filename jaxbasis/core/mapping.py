@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxbasis.core.arrays import is_traced
+from jaxbasis.core.arrays import is_traced, opaque
 from jaxbasis.core.pytree import Tree, datasets, vmap_datasets
 
 
@@ -57,5 +57,5 @@ def _vmaps_over(leaves: list[Any]) -> list[tuple[int, list[bool]]]:
         return probe(flags), False
 
     # Flags have no derivative, so this works under `grad` too.
-    probe([leaf.astype(bool) for leaf in leaves])
+    probe([opaque(leaf).astype(bool) for leaf in leaves])
     return found

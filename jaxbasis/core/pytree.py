@@ -1,13 +1,15 @@
 """The base class of every jaxbasis pytree, and the data of a call."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from jaxbasis.core.arrays import if_any
 
 Tree = TypeVar("Tree")
 
@@ -115,6 +117,11 @@ def spread(tree: Tree, count: int) -> Tree:
 def choose(mask: Any, where_true: Tree, where_false: Tree) -> Tree:
     """`jnp.where` over the datasets of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), where_true, where_false)
+
+
+def replace_where(mask: Any, rare: Callable[[], Tree], usual: Tree) -> Tree:
+    """`usual`, with `rare()` for the datasets of the mask. That runs only if there are any."""
+    return if_any(mask, lambda: choose(mask, rare(), usual), lambda: usual)
 
 
 def choose_last(mask: Any, where_true: Tree, where_false: Tree) -> Tree:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxbasis.bases.basis import Basis, Variables, bind_datasets
+from jaxbasis.bases.basis import Basis, Variables, bind_datasets, summaries_of
 from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import matmul, opaque
@@ -48,6 +48,9 @@ class Model(Module):
     def bound(self, summaries: Sequence[Any]) -> Self:
         """Unlike the other methods, for a kernel's whole batch."""
         return self._replace(basis=bind_datasets(self.basis, summaries))
+
+    def bound_to(self, x: Variables, used: Array | None = None) -> Self:
+        return self.bound(summaries_of(self.basis, x, used))
 
     def valid(self) -> Array:
         return self.basis.valid()

@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core.arrays import divide, einsum, eps, matmul
 from jaxbasis.core.mapping import for_each_design
 from jaxbasis.core.pytree import Data, per_dataset
@@ -25,8 +24,8 @@ from jaxbasis.fitting.estimate import (
     Smoothing,
     assess,
     column_means,
-    factored,
     penalty_of,
+    with_factors,
 )
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.textbook import convert
@@ -64,7 +63,7 @@ def diagonalise_designs(model: Model, data: Data) -> Diagonalised:
 
 def _diagonalise(model: Model, data: Data) -> Diagonalised:
     sample = sample_of(data, model.basis.arity)
-    model = model.bound(summaries_of(model.basis, data.x, sample.focus))
+    model = model.bound_to(data.x, sample.focus)
     design, weights, penalised = dense_design(model, sample.x), sample.weights, model.penalised[0]
     penalty, q = penalty_of(model, weights.dtype), int((~penalised).sum())
     columns, factor, _ = orthonormalise(design, weights, penalised)
@@ -113,7 +112,8 @@ def smooth_responses(parameters: tuple[Diagonalised, Model], data: Data, defer: 
     y, q, live = sample.y, int((~model.penalised[0]).sum()), design.info.live
     # The coefficients of orthonormal columns are y's coordinates.
     identity = Triangular(jnp.ones((1, model.size, 1), y.dtype))
-    z, (rest, _, total) = project(design, weights, y, Projector(identity, y[0, :1], design.dense() * weights[:, None]))
+    projector = Projector(identity, shared.factorisation.null_tolerance, design.dense() * weights[:, None])
+    z, (rest, _, total) = project(design, weights, y, projector)
     z, noise = z.T, floored(rest, z.T[q:], total)
     # With an intercept, the first of the columns is the constant.
     null, size = rest + (z[1:] ** 2).sum(0), noise + (z[q:] ** 2).sum(0)
@@ -140,7 +140,7 @@ def smooth_responses(parameters: tuple[Diagonalised, Model], data: Data, defer: 
     lost = (columns_live - outcome.edf.T) * owner
     factorisation = shared.factorisation._replace(smoothing=Smoothing(lam, lost, jnp.ones(1, bool), added))
     squares = Squares(outcome.rss[0] * size, null, total)
-    found = assess(factorisation, live, sample, squares, jnp.zeros(1, bool), jnp.asarray(converged))
-    estimate = Estimate(factorisation if defer else factored(factorisation), coef, found)
+    found = assess(factorisation, live, sample, squares, jnp.zeros(1, bool), converged)
+    estimate = Estimate(factorisation if defer else with_factors(factorisation), coef, found)
     reported = Reported(estimate, textbook, ~per_dataset(Model.textbook_live, model))
     return units.reported(reported), is_moderate(total, y) & (rho[0] >= shared.least)

@@ -1,4 +1,4 @@
-"""What the engine knows of a fit."""
+"""What kernels know of a fit, and its rank, status and criteria."""
 
 from typing import Any, NamedTuple
 
@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import divide, if_any
-from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
+from jaxbasis.core.arrays import divide
+from jaxbasis.core.pytree import datasets, per_dataset, replace_where, spread
 from jaxbasis.core.rules import worth_keeping
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
@@ -26,7 +26,7 @@ class Smoothing(NamedTuple):
     lost: Float[Array, "batch summands"]
     """The degrees of freedom that the penalties take from each summand of the basis."""
     deferred: Bool[Array, " batch"]
-    """Whether `factor` holds the Gram matrix, which responses can share though their λ differ. See `factored`."""
+    """Whether `factor` holds the Gram matrix, which responses can share though their λ differ. See `with_factors`."""
     added: Float[Array, " batch"] | None
     """The degrees of freedom that the criteria add for the choice of λ."""
 
@@ -81,8 +81,8 @@ def column_means(model: Model, design: Design, sample: Sample) -> Float[Array, "
     return divide(design.rmatvec(sample.frequencies).T, sample.n.astype(sample.y.dtype)[:, None])
 
 
-def factored(factorisation: Factorisation) -> Factorisation:
-    """With every dataset's own factor, which is put off until something needs it."""
+def with_factors(factorisation: Factorisation) -> Factorisation:
+    """With each dataset's own factor in place of a Gram matrix that was `deferred`."""
     if (smoothing := factorisation.smoothing) is None or factorisation.factor is None:
         return factorisation
     total = total_penalty(factorisation.model, smoothing.values)
@@ -91,9 +91,9 @@ def factored(factorisation: Factorisation) -> Factorisation:
     def factorised() -> Triangular:
         # Only host results defer, and nothing differentiates those.
         gram = lax.stop_gradient(jnp.moveaxis(held.band.at[:, :, 0].add(total), 0, -1))
-        return choose(smoothing.deferred, cholesky(gram)[0], held)
+        return cholesky(gram)[0]
 
-    factor = if_any(smoothing.deferred, factorised, lambda: held)
+    factor = replace_where(smoothing.deferred, factorised, held)
     return factorisation._replace(factor=factor, smoothing=smoothing._replace(deferred=jnp.zeros(1, bool)))
 
 
@@ -112,12 +112,11 @@ def rank_and_status(
 
 
 def assess(
-    factorisation: Factorisation, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Array
+    factorisation: Factorisation, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Any = True
 ) -> Statistics:
     """Of least-squares solutions. All arguments broadcast, so they may have an axis of candidates too."""
-    counts = rank_and_status(
-        factorisation, live, sample.n, invalid | ~jnp.isfinite(squares.rss + squares.total), converged
-    )
+    invalid |= ~jnp.isfinite(squares.rss + squares.total)
+    counts = rank_and_status(factorisation, live, sample.n, invalid, jnp.asarray(converged))
     squares = squares if factorisation.model.intercept else squares._replace(null=squares.total)
     # A mean is fitted to an eps or two, so less of it is allowed for.
     floor = sample.floor(squares.null + squares.total / 16)

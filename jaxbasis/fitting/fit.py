@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core.arrays import matmul
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import dense_design, design_for
@@ -31,7 +30,7 @@ from jaxbasis.solvers.solver import Solver
 def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[Reported, Array]:
     """The fits, and which are settled. Without `fallback`, only those of full rank and good condition are."""
     sample, units = sample_for(model, data, fallback)
-    model = model.bound(summaries_of(model.basis, data.x, sample.focus))
+    model = model.bound_to(data.x, sample.focus)
     found, settled = estimate(model, sample, solver, fallback, keep=True)
     settled = settled if fallback else settled & ~is_deficient(found.factorisation)
     return units.reported(report(found, full_rank=not fallback)), settled
@@ -73,7 +72,7 @@ class Factored(NamedTuple):
 def factor_designs(model: Model, data: Data, solver: Solver) -> Factored:
     """A solver that has a fallback settles only the designs of full rank and good condition."""
     sample = sample_of(data, model.basis.arity)
-    model = model.bound(summaries_of(model.basis, data.x, sample.focus))
+    model = model.bound_to(data.x, sample.focus)
     count, full_rank = datasets((model, sample)), solver.has_fallback
     design = design_for(model, sample.x, count) if full_rank else dense_design(model, sample.x)
     projector, factorisation, invalid = least_squares.factorise(model, design, sample, solver)
@@ -91,7 +90,7 @@ def fit_responses(parameters: tuple[Factored, Any], data: Data) -> tuple[Reporte
     design, factorisation = factored.design, factored.factorisation
     sample, units = in_own_units(factored.sample._replace(y=data.y), factorisation.model, always=False)
     coef, squares = least_squares.solve_responses(factorisation, design, sample, factored.projector)
-    statistics = assess(factorisation, design.info.live, sample, squares, sample.invalid, jnp.asarray(True))
+    statistics = assess(factorisation, design.info.live, sample, squares, sample.invalid)
     working, textbook = (blank_unanswered(each, statistics) for each in (coef, matmul(coef, factored.to_textbook[0].T)))
     found = Reported(Estimate(factorisation, working, statistics), textbook, factored.dropped)
     return units.reported(found), factored.settled & is_moderate(squares.total, sample.y)

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbasis.core.arrays import if_any, opaque, times_rows
+from jaxbasis.core.arrays import opaque, times_rows
+from jaxbasis.core.pytree import replace_where
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
 from jaxbasis.designs.penalised import with_penalty
@@ -62,9 +63,7 @@ def solve_responses(
     rss = squares.rss - (penalty * coef**2).sum(1)
     rough = has_cancelled(rss, squares.total, sample.y.shape[1])
     explicit = jax.checkpoint(lambda design, weights, y, coef: squares_of(design, weights, y, coef.T).rss)
-    return coef, squares._replace(
-        rss=if_any(rough, lambda: jnp.where(rough, explicit(*problem, coef), rss), lambda: rss)
-    )
+    return coef, squares._replace(rss=replace_where(rough, lambda: explicit(*problem, coef), rss))
 
 
 def _invalid(model: Model, design: Design, sample: Sample) -> Array:

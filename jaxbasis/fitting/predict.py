@@ -16,7 +16,7 @@ from jaxbasis.core.pytree import Data, datasets, per_dataset
 from jaxbasis.core.variables import flags_like
 from jaxbasis.designs.choice import dense_design, design_for
 from jaxbasis.designs.model import Model
-from jaxbasis.fitting.estimate import Factorisation, factored, split_blanks
+from jaxbasis.fitting.estimate import Factorisation, split_blanks, with_factors
 from jaxbasis.fitting.textbook import is_deficient
 from jaxbasis.solvers.separation import runs_off
 from jaxbasis.solvers.triangular import Triangular
@@ -41,7 +41,7 @@ class Curve(NamedTuple):
 
 def predict(parameters: tuple[Factorisation, Array], data: Data, curve: Curve) -> Float[Array, "batch n"]:
     """The whole curve of a fit of full rank needs only the model."""
-    factorisation, (coef, answered) = factored(parameters[0]), split_blanks(parameters[1])
+    factorisation, (coef, answered) = with_factors(parameters[0]), split_blanks(parameters[1])
     x, finite = _points(data)
 
     def values_at(x: Sequence[Array]) -> tuple[Array, Array]:
@@ -57,7 +57,7 @@ def predict(parameters: tuple[Factorisation, Array], data: Data, curve: Curve) -
 
 def unit_errors(parameters: tuple[Factorisation, Array | None], data: Data, curve: Curve) -> Float[Array, "batch n"]:
     """‖R⁻ᵀb‖ for each row b: the standard errors if σ were 1. Datasets that share a factor share these too."""
-    factorisation, coef = factored(parameters[0]), parameters[1]
+    factorisation, coef = with_factors(parameters[0]), parameters[1]
     x, finite = _points(data)
 
     def rows_at(x: Sequence[Array]) -> tuple[Array, Array]:
@@ -144,7 +144,5 @@ def _determined(factorisation: Factorisation, x: Sequence[Array], curve: Curve) 
 
     everywhere = jnp.ones((datasets((factorisation, x)), x[0].shape[1]), bool)
     return if_any(
-        is_deficient(factorisation) | ~factorisation.factor.kept.any(1),
-        along_no_null_vector,
-        lambda: everywhere,
+        is_deficient(factorisation) | ~factorisation.factor.kept.any(1), along_no_null_vector, lambda: everywhere
     )

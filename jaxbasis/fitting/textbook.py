@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps, if_any, matmul
-from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
+from jaxbasis.core.pytree import Data, datasets, per_dataset, replace_where, spread
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, split_blanks
 
@@ -24,11 +24,8 @@ def report(estimate: Estimate, _data: Data | None = None, full_rank: bool = Fals
 
     plain = converted(factorisation, coef, True)
     if not full_rank:
-        deficient, count = is_deficient(factorisation), datasets((factorisation, coef))
-        usual = spread(plain, count)
-
-        mended = jax.checkpoint(functools.partial(converted, full_rank=False))
-        plain = if_any(deficient, lambda: choose(deficient, mended(factorisation, coef), usual), lambda: usual)
+        mended = functools.partial(jax.checkpoint(converted, static_argnums=2), factorisation, coef, False)
+        plain = replace_where(is_deficient(factorisation), mended, spread(plain, datasets((factorisation, coef))))
     return Reported(estimate, jnp.where(answered, plain[0], jnp.nan), plain[1])
 
 
@@ -40,15 +37,10 @@ def is_deficient(factorisation: Factorisation) -> Bool[Array, " batch"]:
 
 def constant_among_kept(factorisation: Factorisation, dropped: Bool[Array, "batch p"]) -> Float[Array, "batch p"]:
     """The textbook coefficients of the function 1, with 0 for the dropped columns."""
-    working, plain = (
-        jnp.asarray(c, factorisation.factor.band.dtype)[None]
-        for c in (factorisation.model.constant, factorisation.model.textbook_constant)
-    )
-    return if_any(
-        dropped,
-        lambda: convert(factorisation, working[:, :, None])[0][:, :, 0],
-        lambda: spread(plain, datasets(factorisation)),
-    )
+    model, dtype = factorisation.model, factorisation.factor.band.dtype
+    working, plain = (jnp.asarray(each, dtype)[None] for each in (model.constant, model.textbook_constant))
+    usual = spread(plain, datasets(factorisation))
+    return if_any(dropped, lambda: convert(factorisation, working[:, :, None])[0][:, :, 0], lambda: usual)
 
 
 def convert(

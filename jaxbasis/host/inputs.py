@@ -59,13 +59,7 @@ def prepare(
     traced = bool(held) or any(isinstance(array, jax.Array) for _, array in named + response)
     measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
     measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]
-    call = Call(
-        batch,
-        n,
-        precision.float_type(measured, traced=traced),
-        traced,
-        design_batch=designs,
-    )
+    call = Call(batch, n, precision.float_type(measured, traced=traced), traced, design_batch=designs)
     origins: dict[int, Any] = {}
     flat: dict[tuple[int, bool], Any] = {}
     columns, moved = [], []

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxbasis.bases.basis import Basis, Sum, Variables, summaries_of
+from jaxbasis.bases.basis import Basis, Sum, Variables
 from jaxbasis.bases.ranges import ROUNDING
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps, matmul
@@ -49,7 +49,7 @@ class _Working(NamedTuple):
 def diagnose(basis: Basis, data: Data) -> Diagnosis:
     sample = sample_of(data, basis.arity)
     # As a sum, even a lone spline has the constant for its first working column.
-    model = Model(Sum((basis,)), True).bound(summaries_of(basis, data.x, sample.focus))
+    model = Model(Sum((basis,)), True).bound_to(data.x, sample.focus)
     design, count = dense_design(model, sample.x), datasets((model, sample))
     weights = divide(sample.weights, sample.weights.sum(1, keepdims=True))
     weights = jnp.broadcast_to(weights, (count, weights.shape[1]))

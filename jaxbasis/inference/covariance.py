@@ -7,7 +7,7 @@ from jaxtyping import Float
 from jaxbasis.core.arrays import divide, einsum, eps, root
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import dense_design
-from jaxbasis.fitting.estimate import Estimate, Factorisation, factored, split_blanks, total_penalty
+from jaxbasis.fitting.estimate import Estimate, Factorisation, split_blanks, total_penalty, with_factors
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.status import is_usable
 from jaxbasis.fitting.textbook import convert
@@ -18,7 +18,7 @@ from jaxbasis.solvers.triangular import times_transpose
 
 def unit_covariance(factorisation: Factorisation, _data: Data, whole: bool, full_rank: bool) -> Array:
     """If σ were 1: the `whole` covariance of the textbook coefficients, or their standard errors."""
-    factorisation = factored(factorisation)
+    factorisation = with_factors(factorisation)
     half = jnp.moveaxis(factorisation.factor.inverse(), -1, 0)
     recession = None if full_rank else factorisation.recession
     half = half if recession is None else jnp.concatenate([half, recession[:, :, None]], 2)
@@ -36,7 +36,7 @@ def unit_covariance(factorisation: Factorisation, _data: Data, whole: bool, full
 
 def reference_df(factorisation: Factorisation, _data: Data) -> Float[Array, " batch"]:
     """What a test adds to edf: tr F − tr F², with F the matrix that takes the plain ω to the penalised one."""
-    factorisation = factored(factorisation)
+    factorisation = with_factors(factorisation)
     assert factorisation.smoothing is not None
     total = total_penalty(factorisation.model, factorisation.smoothing.values)
     half = root(total.T)[:, None] * factorisation.factor.inverse()
@@ -63,7 +63,8 @@ def loocv(found: Estimate, data: Data) -> Float[Array, " batch"]:
     """NaN where the data have not the number of rows that were fitted, or not the residuals."""
     sample, units = in_own_units(sample_of(data, len(data.x)), found.factorisation.model)
     own = found._replace(
-        factorisation=factored(found.factorisation), coef=units.own_coef(found.coef, found.factorisation.model.constant)
+        factorisation=with_factors(found.factorisation),
+        coef=units.own_coef(found.coef, found.factorisation.model.constant),
     )
     (score, rss), fitted = leave_one_out(own, sample), found.statistics
     assert units.size is not None

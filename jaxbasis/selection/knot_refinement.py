@@ -5,7 +5,6 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core import loops
 from jaxbasis.core.pytree import Data, choose, datasets, per_dataset, spread
 from jaxbasis.designs.model import Model, Tuning
@@ -21,7 +20,7 @@ _MOST_STEPS = 50
 def refine_knots(parameters: tuple[Model, KnotPath], data: Data, options: KnotOptions, differentiable: bool) -> Model:
     model, path = parameters
     (sample, _), count = in_own_units(sample_of(data, 1), model), datasets((parameters, data))
-    model, path = model.bound(summaries_of(model.basis, data.x)), spread(path, count)
+    model, path = model.bound_to(data.x), spread(path, count)
     fixed, held = lax.stop_gradient((model, sample))
     ordered = per_dataset(jnp.sort, jnp.where(held.weights > 0, held.x[0], jnp.inf))
     distinct = jnp.where(jnp.diff(ordered, prepend=-jnp.inf) > 0, ordered, jnp.inf)

@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps, root
 from jaxbasis.core.pytree import Data, per_dataset, spread
@@ -85,7 +84,7 @@ def search_path(model: Model, data: Data, options: KnotOptions) -> tuple[KnotPat
     """`model` is a spline with as many NaN knots as there is room for. A dataset that wants more is not settled."""
     data = lax.stop_gradient(data)
     sample, _ = in_own_units(sample_of(data, 1), model)
-    return per_dataset(functools.partial(_search_path, options), model.bound(summaries_of(model.basis, data.x)), sample)
+    return per_dataset(functools.partial(_search_path, options), model.bound_to(data.x), sample)
 
 
 def _search_path(options: KnotOptions, model: Model, sample: Sample) -> tuple[KnotPath, Array]:

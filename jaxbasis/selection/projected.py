@@ -112,7 +112,7 @@ def select_responses(
     total = null + weights.sum(1) * mean**2
     squares = Squares(rss, null[:, None], total[:, None])
     counts = jax.tree.map(lambda leaf: leaf[:, None], sample)
-    every = assess(factorisations, each.live, counts, squares, each.invalid, jnp.asarray(True))
+    every = assess(factorisations, each.live, counts, squares, each.invalid)
 
     @jax.checkpoint
     def left_out(own: tuple[Array, Array]) -> Array:
@@ -128,7 +128,7 @@ def select_responses(
     best = jnp.where(jnp.isinf(scores).all(1), each.invalid[0].argmin(), best).astype(jnp.int32)
     factorisation = factorisations._replace(factor=Triangular(factorisations.factor.band[0, best]))
     squares = Squares(jnp.take_along_axis(rss, best[:, None], 1)[:, 0], null, total)
-    found = assess(factorisation, each.live[0, best], sample, squares, each.invalid[0, best], jnp.asarray(True))
+    found = assess(factorisation, each.live[0, best], sample, squares, each.invalid[0, best])
     coef = factorisation.factor.backward(jnp.take_along_axis(z, slots[best], 1).T).T
     coef = blank_unanswered(Units(level=mean).coef(coef, factorisations.model.constant), found)
     doubtful = is_doubtful(factorisations._replace(factor=Triangular(factorisations.factor.band[0]))).any(keepdims=True)

@@ -78,9 +78,7 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
             factorisation = Factorisation(own, solved.factor, jnp.zeros_like(solved.rss))
             squares = Squares(solved.rss, tabled.null[None], tabled.total[None])
             invalid = sample.invalid | ~per_dataset(Model.valid, own)
-            found = assess(
-                factorisation, column_info(own, [solved.rss]).live, counts, squares, invalid, jnp.asarray(True)
-            )
+            found = assess(factorisation, column_info(own, [solved.rss]).live, counts, squares, invalid)
             tolerance = jnp.minimum(_RSS_TOLERANCE[solved.rss.dtype.name], 0.02 / sample.n.astype(solved.rss.dtype))
             sure = (solved.error < tolerance * solved.rss) & cholesky_is_safe(solved.growth, "refined")
             scores = jnp.where(sure, getattr(found, criterion), jnp.nan)

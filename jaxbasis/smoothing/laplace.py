@@ -101,13 +101,7 @@ class Setting(NamedTuple):
 
 
 def search(
-    options: Options,
-    setting: Setting,
-    start: newton.Rho,
-    bounds: Any,
-    coef: Array,
-    skip: Array,
-    fallback: bool,
+    options: Options, setting: Setting, start: newton.Rho, bounds: Any, coef: Array, skip: Array, fallback: bool
 ) -> newton.Minimum:
     """Its `carry` holds the coefficients, transposed.
 

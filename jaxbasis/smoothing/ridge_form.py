@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import divide, eps, if_any, opaque
-from jaxbasis.core.pytree import choose
+from jaxbasis.core.arrays import divide, eps, opaque
+from jaxbasis.core.pytree import replace_where
 from jaxbasis.designs.design import Design, to_band, to_square
 from jaxbasis.solvers.cholesky import cholesky
 from jaxbasis.solvers.projection import centred
@@ -87,8 +87,7 @@ def ridge_form(
     total, (_, y) = (weights * y**2).sum(1), centred(design, weights, y)
     *found, settled = _by_cholesky(design, weights, y, penalised)
     if fallback:
-        direct = found
-        found = if_any(~settled, lambda: choose(settled, direct, _by_qr(design, weights, y, penalised)), lambda: direct)
+        found = replace_where(~settled, lambda: _by_qr(design, weights, y, penalised), found)
     factor, z, rest = found[0], found[1].T, found[2]
     q, settled = int((~penalised).sum()), settled | fallback
     free = factor.kept[:, :q].sum(1).astype(y.dtype)

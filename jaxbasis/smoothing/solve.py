@@ -123,10 +123,7 @@ def _derivatives(problem: Problem, rho: Array, penalised: np.ndarray, criterion:
     """The same as the search's, but as a differentiable function of the data."""
     lam = jnp.exp(rho).T
     solution, lost = solve_at(problem, lam, Cholesky(), fallback=True)
-    fit, kept = (
-        standardised(solution, lam, problem.penalty, penalised),
-        solution.factor.kept.astype(rho.dtype),
-    )
+    fit, kept = (standardised(solution, lam, problem.penalty, penalised), solution.factor.kept.astype(rho.dtype))
     # Only ratios to the rss matter, so it is taken as the unit.
     rss = floored(solution.squares.rss, fit.coef, solution.squares.total)
     fit, unit = fit._replace(coef=fit.coef / jnp.sqrt(rss)[None]), jnp.ones_like(rss)

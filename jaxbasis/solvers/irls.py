@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps, if_any
 from jaxbasis.core.loops import until_done
-from jaxbasis.core.pytree import choose, spread, take_datasets
+from jaxbasis.core.pytree import choose, replace_where, spread, take_datasets
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.solvers import implicit
@@ -177,7 +177,7 @@ def _step(data: Observations, working: Working, coef: Array, fallback: bool) -> 
         data.dropped, working.weights.sum(1, keepdims=True), 0 if data.penalty is None else data.penalty
     )
     newton = Unrefined().minimise(*with_penalty(*problem, penalty, jnp.where(data.dropped, 0, -coef)), False)
-    step = if_any(~newton.settled, lambda: choose(newton.settled, newton.coef, scoring()), lambda: newton.coef)
+    step = replace_where(~newton.settled, scoring, newton.coef)
     return step, jnp.where(newton.settled, 1, _FISHER[coef.dtype.name])
 
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import divide, if_any, times_rows
-from jaxbasis.core.pytree import choose
+from jaxbasis.core.arrays import divide, times_rows
+from jaxbasis.core.pytree import replace_where
 from jaxbasis.designs.design import Design
 from jaxbasis.solvers.rounding import cholesky_is_safe, has_cancelled
 from jaxbasis.solvers.triangular import Triangular
@@ -86,7 +86,7 @@ def project(
     else:
         cancelled = has_cancelled(direct[1].rss, total + (coef**2 * projector.diagonal.T).sum(0), y.shape[1])
         rough = projector.settled & (cancelled | ~cholesky_is_safe(projector.growth, "unrefined"))
-    return if_any(rough, lambda: choose(rough, refined(), direct), lambda: direct)
+    return replace_where(rough, refined, direct)
 
 
 def weighted(weights: Array, y: Array) -> Array:

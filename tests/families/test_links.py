@@ -131,6 +131,27 @@ def test_a_smooth_is_at_the_optimum_of_its_penalised_deviance(family):
     close(fit.predict(X, scale="link"), columns @ best.x, 1e-5)
 
 
+# edf, AIC, and the mean and its error at 0.3, from mgcv 1.8: s(x, bs = "ps", k = 10) by REML, with knots (-3:10) / 7.
+MGCV = {
+    jb.Binomial("probit"): (3.865296, 376.8279, 0.5554317, 0.03585372),
+    jb.Binomial("cauchit"): (3.769562, 376.3987, 0.5580809, 0.03591547),
+    jb.Gaussian("log"): (4.995911, 558.7497, 8.770698, 0.2509744),
+    jb.Gamma("inverse"): (3.753244, 753.1937, 7.850526, 0.6673339),
+    jb.Gamma("identity"): (4.251072, 753.2912, 7.800929, 0.6074805),
+    jb.Poisson("sqrt"): (4.421691, 705.4919, 8.505706, 0.4488355),
+    jb.NegativeBinomial(3): (3.192029, 817.8266, 7.883441, 0.6711481),
+}
+
+
+@slow
+@pytest.mark.parametrize("family", MGCV, ids=str)
+def test_a_smooth_matches_mgcv(family):
+    ((y, *_), options), (edf, aic, mean, se) = draw(family), MGCV[family]
+    fit = jb.fit(jb.PSpline(n_basis=10), X, y, family=family, **options)
+    np.testing.assert_allclose([fit.edf, fit.predict(0.3), fit.predict_se(0.3)], [edf, mean, se], 1e-4)
+    assert abs(fit.aic - aic) < 0.1
+
+
 @slow
 @pytest.mark.parametrize("family", [jb.Gaussian("log"), jb.Gaussian("inverse"), jb.Gamma("inverse")], ids=str)
 @pytest.mark.parametrize("basis", [SPLINE, jb.PSpline(n_basis=8)], ids=repr)
