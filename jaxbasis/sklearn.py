@@ -22,7 +22,7 @@ from jaxbasis.fitting.status import Status
 from jaxbasis.host.labels import refuse_index
 from jaxbasis.host.values import as_numbers, pick
 from jaxbasis.results.fit import Fit
-from jaxbasis.shortcuts.fit_routes import run_fit
+from jaxbasis.routes.fit import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 

@@ -10,7 +10,7 @@ from jaxbasis.host.kernel import Kernel
 from jaxbasis.inference.cross_check import gap_between
 from jaxbasis.results.cross_check import CrossCheck
 from jaxbasis.results.fit import Fit
-from jaxbasis.shortcuts.fit_routes import run_fit
+from jaxbasis.routes.fit import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import Descent, check_settings
 from jaxbasis.solvers.solver import Solver

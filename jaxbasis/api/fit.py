@@ -7,7 +7,7 @@ from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.families.family import Family
 from jaxbasis.results.fit import Fit
-from jaxbasis.shortcuts.fit_routes import run_fit
+from jaxbasis.routes.fit import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
@@ -43,6 +43,7 @@ def fit(
     checks.check_options(y, solver)
     options = read_options([basis], intercept, smoothing, family, offset)
     call, model, data = options.problem(basis, x, y, weights, offset)
+    # `call` knows the shape of the batch, which kernels see as a flat list of datasets.
     result = Fit._of(_reported=call.restore(run_fit(call, model, data, solver)))
     checks.warn_of_trouble(call, result.status)
     return result

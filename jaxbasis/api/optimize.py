@@ -11,7 +11,7 @@ from jaxbasis.fitting.optimize import BLOCKS, Search, tune
 from jaxbasis.host.inputs import prepare
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.fit import Fit
-from jaxbasis.shortcuts.fit_routes import run_fit
+from jaxbasis.routes.fit import run_fit
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.descent import check_settings
 

@@ -14,9 +14,10 @@ from jaxbasis.host.inputs import prepare
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.values import Column, column_names
 from jaxbasis.results.fit import Fit
+from jaxbasis.routes.fit import run_fit
 from jaxbasis.selection.knot_refinement import refine_knots
 from jaxbasis.selection.knot_search import KnotOptions, KnotPath, search_path
-from jaxbasis.shortcuts.fit_routes import run_fit
+from jaxbasis.shortcuts.driver import Route, drive
 from jaxbasis.solvers.cholesky import Cholesky
 
 _USUAL_MOST, _MOST_KNOTS = 40, 1000
@@ -85,10 +86,12 @@ def _on_host(call: Call, with_room: Any, data: Data, options: KnotOptions) -> Mo
     """Each stage has room for no more knots than it needs."""
     kernel, full = Kernel(search_path, (options,)), options.most + 2
     small = with_room(min(max(_FIRST_ROOM, options.fewest + 2), full))
-    path, settled = call.map(kernel, small, data, cost=_cost(call, small))
-    if not settled.all():
-        found = _resized(path, full), settled
-        path, _ = call.redo(found, kernel, with_room(full), data, cost=_cost(call, with_room(full)))
+
+    def enlarged(path: KnotPath, _: Model) -> tuple[KnotPath, Model]:
+        return _resized(path, full), with_room(full)
+
+    first = Route(kernel, _cost(call, small), hand_over=enlarged)
+    path = drive(call, [first, Route(kernel, _cost(call, with_room(full)), resumes=True)], small, data)
     room = max(-(-int(path.best.max()) // 4) * 4, 4)
     parameters = with_room(room), _resized(path, room)
     model = call.map(Kernel(refine_knots, (options, False)), parameters, data, cost=2 * parameters[0].size)

@@ -17,9 +17,9 @@ from jaxbasis.fitting.criteria import SQUARES
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.selection import Selection
+from jaxbasis.routes.select import run_select
 from jaxbasis.selection.choice import best_of_groups
 from jaxbasis.selection.select import Winners
-from jaxbasis.shortcuts.select_routes import run_select
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 

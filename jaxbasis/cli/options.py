@@ -65,6 +65,9 @@ class Model(Datasets):
         settings |= {} if self.link is None else {"link": self.link.lower()}
         if unknown := settings.keys() - family.settings.keys():
             raise ValueError(f"The family {family} has no {unknown.pop()}. It takes {' and '.join(family.settings)}.")
+        link = settings.get("link")
+        if link not in family.links and (others := [name for name, kind in FAMILIES.items() if link in kind.links]):
+            raise ValueError(f"The family {family} has no link {link}. It goes with --family {' or '.join(others)}.")
         return type(family)(**settings)
 
 

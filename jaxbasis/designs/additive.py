@@ -60,9 +60,9 @@ def additive_gram(model: Model, x: Sequence[Array], weights: Array, more: Sequen
             columns.append(part.working_columns(own))
             positions.append(place)
     values = jnp.concatenate([*columns, jnp.stack(more)]).T
-    broken = ~(jnp.isfinite(values).all(1) & model.valid())
+    nonfinite = ~(jnp.isfinite(values).all(1) & model.valid())
     values, rest = (
-        jnp.where(broken[:, None], 0, values),
+        jnp.where(nonfinite[:, None], 0, values),
         np.concatenate([*positions, model.size + np.arange(len(more))]),
     )
 
@@ -74,7 +74,7 @@ def additive_gram(model: Model, x: Sequence[Array], weights: Array, more: Sequen
     # Tails cost as much as all the rest. The condition also makes XLA store each u, and not work it out for every use.
     outside = [((part.u < 0) | (part.u > 1)) & (weights > 0) for part in splines if part.natural]
     whole = if_any(jnp.stack(outside), lambda: gram(True), lambda: gram(False)) if outside else gram(False)
-    return whole[order][:, order], broken
+    return whole[order][:, order], nonfinite
 
 
 def _gram(splines: Sequence[_Part], values: Float[Array, "n rest"], weights: Array) -> Array:

@@ -13,11 +13,10 @@ from jaxbasis.core.pytree import datasets, per_dataset
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.additive import additive_gram, is_additive
 from jaxbasis.designs.bernstein import binomials, locate
-from jaxbasis.designs.dense import Compressed, Dense
+from jaxbasis.designs.dense import Compressed, Dense, Shared
 from jaxbasis.designs.design import Columns, Design
 from jaxbasis.designs.model import Model
 from jaxbasis.designs.piecewise import LocalSplines, MixedSplines
-from jaxbasis.designs.shared import Shared
 
 # Work on a shared B, such as its QR or the products of its columns, repays itself from about this many datasets on.
 MANY_DATASETS = 8
@@ -44,7 +43,7 @@ def augmented_gram(model: Model, x: Sequence[Array], weights: Array, more: Seque
         return per_dataset(additive_gram, model, x, weights, more)
     design = dense_design(model, x)
     columns = jnp.concatenate([design.columns, jnp.stack(more, 1)], axis=1)
-    return jnp.moveaxis(inner_products(columns * weights[:, None], columns), -1, 0), design.broken
+    return jnp.moveaxis(inner_products(columns * weights[:, None], columns), -1, 0), design.nonfinite
 
 
 def cost_of(model: Model, x: Sequence[Array]) -> int:
@@ -57,8 +56,8 @@ def cost_of(model: Model, x: Sequence[Array]) -> int:
 
 
 def dense_design(model: Model, x: Sequence[Array], kind: type[Dense] = Dense) -> Dense:
-    info, broken, columns = _dense_parts(model, x)
-    return kind(info, broken, model.bandwidth, constant_of(model), columns)
+    info, nonfinite, columns = _dense_parts(model, x)
+    return kind(info, nonfinite, model.bandwidth, constant_of(model), columns)
 
 
 @traced_once
@@ -66,8 +65,8 @@ def _dense_parts(model: Model, x: Sequence[Array]) -> tuple[Columns, Array, Arra
     def one(model: Model, x: Sequence[Array]) -> tuple[Array, Array]:
         columns = model.working_columns(x)
         finite = jnp.isfinite(columns).all(0) if model.spline is None else jnp.isfinite(x[0])
-        broken = ~(finite & model.valid())
-        return broken, jnp.where(broken[None], 0, columns)
+        nonfinite = ~(finite & model.valid())
+        return nonfinite, jnp.where(nonfinite[None], 0, columns)
 
     return column_info(model, x), *per_dataset(one, model, x)
 
@@ -83,8 +82,8 @@ def _is_pspline(model: Model) -> bool:
 
 def _piecewise_design(model: Model, x: Sequence[Array]) -> Design:
     spline: Any = model.basis
-    broken = per_dataset(lambda model: ~model.valid()[None], model)
-    common = column_info(model, x), broken, model.bandwidth, constant_of(model)
+    nonfinite = per_dataset(lambda model: ~model.valid()[None], model)
+    common = column_info(model, x), nonfinite, model.bandwidth, constant_of(model)
     if model.spline is not None:
         piece, u, bernstein = per_dataset(locate, spline, x[0])
         table = bernstein[:1] if datasets(model) == 1 else bernstein

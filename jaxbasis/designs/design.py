@@ -30,7 +30,7 @@ class Design(Module):
     """The working columns of a model at the data, finite everywhere."""
 
     info: Columns
-    broken: Bool[Array, "batch n"]
+    nonfinite: Bool[Array, "batch n"]
     """The rows at which the model could not be evaluated. Its last axis may be shared too."""
     bandwidth: int = eqx.field(static=True)
     constant: str | None = eqx.field(static=True)

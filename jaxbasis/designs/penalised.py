@@ -37,7 +37,7 @@ def with_penalty(
     """The design, weights and y whose plain least squares is the problem with ω drawn `towards` something, or 0."""
     if penalty is None:
         return design, weights, y
-    taller = Penalised(design.info, design.broken, design.bandwidth, design.constant, design)
+    taller = Penalised(design.info, design.nonfinite, design.bandwidth, design.constant, design)
     return taller, _join(weights, penalty), _join(y, jnp.zeros_like(penalty[:1]) if towards is None else towards)
 
 

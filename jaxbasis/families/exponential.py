@@ -94,7 +94,7 @@ class ExponentialFamily(Family, ABC):
         return y >= 0
 
     def is_extreme(self, mean: Array) -> Array:
-        """Whether a constant can only tend to this mean."""
+        """Whether data with this mean are all at one end of their range."""
         return mean <= 0
 
     def guess(self, y: Array, weights: Array) -> Array:

@@ -69,10 +69,12 @@ class Family:
         return f"{self.name}({', '.join(changed)})" if (changed := self._changed()) else self.name
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Family | str) and str(self) == str(other)
+        if isinstance(other, str):
+            return other == self.name and not self._changed()
+        return type(other) is type(self) and vars(other) == vars(self)
 
     def __hash__(self) -> int:
-        return hash(str(self))
+        return hash(self.name)
 
 
 def set_positive(family: Family, name: str) -> None:

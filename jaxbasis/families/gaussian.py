@@ -47,7 +47,7 @@ class Gaussian(ExponentialFamily):
         return jnp.isfinite(y)
 
     def is_extreme(self, mean: Array) -> Array:
-        return ~jnp.isfinite(self.link_function(mean))
+        return jnp.zeros(mean.shape, bool)
 
     def guess(self, y: Array, weights: Array) -> Array:
         least = divide((weights * abs(y)).sum(1), 10 * weights.sum(1))[:, None]

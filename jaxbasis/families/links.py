@@ -1,5 +1,6 @@
 """R's link functions, η = g(μ). Their means work on NumPy and JAX arrays alike."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -126,11 +127,11 @@ class Probit(Link):
 
     def log_odds(self, eta: Array) -> Array:
         size = jnp.where(eta > 0, eta, -eta)
-        # Before the tail underflows, its asymptotic series takes over.
-        cut = 30 if eta.dtype == jnp.float64 else 6
-        near, far = jnp.minimum(size, cut), jnp.maximum(size, cut)
-        tail, step = _scipy(eta).erfc(near / math.sqrt(2)) / 2, 1 / far**2
-        series = 1 - step * (1 - 3 * step * (1 - 5 * step * (1 - 7 * step * (1 - 9 * step))))
+        # Before powers of the tail underflow in its derivatives, its asymptotic series takes over.
+        cut = 12 if eta.dtype == jnp.float64 else 5
+        near, far = jnp.where(size > cut, cut, size), jnp.where(size > cut, size, cut)
+        tail = _scipy(eta).erfc(near / math.sqrt(2)) / 2
+        series = functools.reduce(lambda inner, odd: 1 - odd * (1 / far) ** 2 * inner, range(19, 0, -2), 1)
         beyond = far**2 / 2 + special.log(far * math.sqrt(2 * math.pi) / series)
         found = jnp.where(size > cut, beyond, special.log1p(-tail) - special.log(tail))
         return jnp.where(eta > 0, found, -found)
@@ -147,7 +148,7 @@ class Cloglog(Link):
         return -xp.expm1(-xp.exp(xp.minimum(eta, _SATURATED)))
 
     def log_odds(self, eta: Array) -> Array:
-        hazard = jnp.exp(jnp.clip(eta, -_SATURATED, _SATURATED))
+        hazard = jnp.exp(jnp.minimum(eta, _SATURATED))
         # The derivatives of the logarithm of a small mean would overflow.
         small = hazard < 0.01
         series = eta + hazard / 2 + hazard**2 / 24 - hazard**4 / 2880
@@ -172,8 +173,8 @@ LINKS: dict[str, Link] = {
     kind.__name__.lower(): kind() for kind in (Identity, Inverse, Sqrt, Log, Logit, Probit, Cloglog, Cauchit)
 }
 
-# A hazard of e to this power is certainty, and its cube is still in the range of float32.
-_SATURATED = 28
+# A hazard of e to this power is certainty, and its fourth power is still in the range of float32.
+_SATURATED = 20
 
 
 def lesser_odds(log_odds: Any) -> Any:

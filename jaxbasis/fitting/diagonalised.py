@@ -33,7 +33,7 @@ from jaxbasis.fitting.units import in_own_units, is_moderate
 from jaxbasis.smoothing import one
 from jaxbasis.smoothing.corrected import added_df
 from jaxbasis.smoothing.ridge_form import Balance, balance_of, diagonals_of, floored
-from jaxbasis.smoothing.solve import leaves_room
+from jaxbasis.smoothing.solve import is_in_range
 from jaxbasis.solvers.cholesky import cholesky
 from jaxbasis.solvers.projection import Projector, Squares, project
 from jaxbasis.solvers.qr import orthonormalise
@@ -63,7 +63,7 @@ def diagonalise_designs(model: Model, data: Data) -> Diagonalised:
 
 def _diagonalise(model: Model, data: Data) -> Diagonalised:
     sample = sample_of(data, model.basis.arity)
-    model = model.bound_to(data.x, sample.focus)
+    model = model.bound_to(data.x, sample.conditioning_rows)
     design, weights, penalised = dense_design(model, sample.x), sample.weights, model.penalised[0]
     penalty, q = penalty_of(model, weights.dtype), int((~penalised).sum())
     columns, factor, _ = orthonormalise(design, weights, penalised)
@@ -81,11 +81,11 @@ def _diagonalise(model: Model, data: Data) -> Diagonalised:
     balance, gram = balance_of(square[q:, q:], diagonals, weights.sum(1)), design.gram(weights)
     rho = jnp.concatenate([jnp.full_like(balance.least, -jnp.inf), one.grid_of(balance)]).T
     tried = jnp.broadcast_to(gram, (*gram.shape[:2], rho.size)).at[:, 0].add(penalty[0].T * jnp.exp(rho))
-    growth = cholesky(tried)[2][None]
+    condition = cholesky(tried)[2][None]
     # A live column that is zero at every row leaves nothing in the Gram matrix to mark it as kept.
     usable = ((gram[:, 0].T > 0) == design.info.live).all(1) & ~sample.invalid_for(design)
-    usable &= leaves_room(weights.sum(1))
-    safe = cholesky_is_safe(growth, "refined") & usable[:, None] & factor.kept[:, :q].all()
+    usable &= is_in_range(weights.sum(1))
+    safe = cholesky_is_safe(condition, "refined") & usable[:, None] & factor.kept[:, :q].all()
     least = jnp.where(jnp.cumsum(~safe[:, ::-1], 1)[:, ::-1] == 0, rho, jnp.nan)
     means = column_means(model, design, sample)
     factorisation = Factorisation(model, Triangular.of_band(gram), jnp.zeros(1, weights.dtype), means=means)

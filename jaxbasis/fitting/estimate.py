@@ -23,11 +23,11 @@ from jaxbasis.solvers.triangular import Triangular
 
 class Smoothing(NamedTuple):
     values: Float[Array, "batch penalties"]
-    lost: Float[Array, "batch summands"]
+    edf_lost: Float[Array, "batch summands"]
     """The degrees of freedom that the penalties take from each summand of the basis."""
     deferred: Bool[Array, " batch"]
     """Whether `factor` holds the Gram matrix, which responses can share though their λ differ. See `with_factors`."""
-    added: Float[Array, " batch"] | None
+    edf_added: Float[Array, " batch"] | None
     """The degrees of freedom that the criteria add for the choice of λ."""
 
 
@@ -46,7 +46,7 @@ class Factorisation(NamedTuple):
 
     @property
     def added_df(self) -> Array | int:
-        return 0 if self.smoothing is None or self.smoothing.added is None else self.smoothing.added
+        return 0 if self.smoothing is None or self.smoothing.edf_added is None else self.smoothing.edf_added
 
 
 class Estimate(NamedTuple):
@@ -104,7 +104,7 @@ def rank_and_status(
     rank = worth_keeping(factorisation.factor.kept.sum(-1, dtype=jnp.int32))
     edf = rank.astype(factorisation.factor.band.dtype)
     if factorisation.smoothing is not None:
-        edf = edf - factorisation.smoothing.lost.sum(-1)
+        edf = edf - factorisation.smoothing.edf_lost.sum(-1)
     if (tuning := factorisation.model.tuning) is not None:
         edf, converged = edf + tuning.parameters, converged & tuning.converged
     trouble = {"deficient": rank < live.sum(-1), "invalid": invalid, "converged": converged}

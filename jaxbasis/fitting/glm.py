@@ -64,7 +64,7 @@ def fit_glm(model: Model, design: Design, sample: Sample, solver: Solver, fallba
     if options.smoothing and family.has_likelihood and factorisation.smoothing is not None:
         scaled = solution._replace(coef=coef * jnp.sqrt(data.nuisance) if family.has_dispersion else coef)
         added = added_by_reml(factorisation.model, scaled, setting.smoothing, sample.n, None)
-        factorisation = factorisation._replace(smoothing=factorisation.smoothing._replace(added=added))
+        factorisation = factorisation._replace(smoothing=factorisation.smoothing._replace(edf_added=added))
     # A column that the weights have since emptied was on its way to infinity.
     converged &= solution.factor.kept.sum(1) >= kept.sum(1)
     rank, edf, status = rank_and_status(factorisation, design.info.live, sample.n, invalid, converged)

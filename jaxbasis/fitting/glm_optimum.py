@@ -75,6 +75,9 @@ def optimise(
     else:
         rho = lam.T
         coef, converged, separation = _to_limit(options, fixed.at(options, rho).data, coef, skip, fallback)
+    if not family.has_default_link:
+        # The information goes as a power of y, and may be out of range where y is not.
+        converged &= jnp.isfinite(total := weights.sum(1)) & (total > float(jnp.finfo(total.dtype).tiny) ** 0.8)
     setting = setting.at(options, rho)
     coef = irls.as_root(options.linearise, setting.data, coef, kept)
     return Optimum(setting, coef, kept, converged, separation, settled)

@@ -6,39 +6,38 @@ import numpy as np
 from jax import Array
 
 from jaxbasis.core.arrays import opaque, times_rows
-from jaxbasis.core.pytree import replace_where
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.fitting.estimate import Factorisation, Smoothing, penalty_of, total_penalty
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.smoothing.corrected import added_df, moments_of
-from jaxbasis.smoothing.solve import Problem, best_smoothing, leaves_room, lost_df, solve_at, standardised
+from jaxbasis.smoothing.solve import Problem, best_smoothing, is_in_range, lost_df, solve_at, standardised
 from jaxbasis.solvers import solve
 from jaxbasis.solvers.projection import Projector, Squares, squares_of
-from jaxbasis.solvers.rounding import has_cancelled
+from jaxbasis.solvers.rounding import explicit_where_cancelled
 from jaxbasis.solvers.solver import Solution, Solver
 
 
 def solve_each(
-    model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool, keep: bool = False
+    model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool, save_for_backward: bool = False
 ) -> tuple[Solution, Factorisation, Array]:
     """For designs that have one response each. Also which datasets are invalid."""
     invalid = _invalid(model, design, sample)
     if not model.basis.is_penalised:
-        solution = solve.solve(design, sample.weights, sample.y, solver, fallback, keep)
+        solution = solve.solve(design, sample.weights, sample.y, solver, fallback, save_for_backward)
         return solution, Factorisation(model, solution.factor, solution.null_tolerance), invalid
     lam, by_reml = model.smoothing, model.smoothing is None and model.criterion == "reml"
     model, converged, settled = model._replace(smoothing=None), True, True
     problem = Problem(design, sample.weights, sample.y, sample.n, penalty_of(model, sample.y.dtype))
     if lam is None:
         lam, converged, settled = best_smoothing(problem, model.penalised.sum(0) > 0, str(model.criterion), fallback)
-    solution, lost = solve_at(problem, jnp.where(lam >= 0, lam, 1), solver, fallback, keep)
+    solution, lost = solve_at(problem, jnp.where(lam >= 0, lam, 1), solver, fallback, save_for_backward)
     solution = solution._replace(converged=solution.converged & converged, settled=solution.settled & settled)
     smoothing = _smoothing(model, lam, lost)
     if by_reml:
         floor = sample.floor(solution.squares.total)
-        smoothing = smoothing._replace(added=added_by_reml(model, solution, lam, sample.n, floor))
+        smoothing = smoothing._replace(edf_added=added_by_reml(model, solution, lam, sample.n, floor))
     return solution, Factorisation(model, solution.factor, solution.null_tolerance, smoothing), invalid
 
 
@@ -61,15 +60,15 @@ def solve_responses(
     penalty = total_penalty(factorisation.model, factorisation.smoothing.values)
     coef, squares = solve.solve_factored(*with_penalty(*problem, penalty), projector)
     rss = squares.rss - (penalty * coef**2).sum(1)
-    rough = has_cancelled(rss, squares.total, sample.y.shape[1])
     explicit = jax.checkpoint(lambda design, weights, y, coef: squares_of(design, weights, y, coef.T).rss)
-    return coef, squares._replace(rss=replace_where(rough, lambda: explicit(*problem, coef), rss))
+    rss = explicit_where_cancelled(rss, squares.total, sample.y.shape[1], lambda: explicit(*problem, coef))
+    return coef, squares._replace(rss=rss)
 
 
 def _invalid(model: Model, design: Design, sample: Sample) -> Array:
     invalid = sample.invalid_for(design)
     if model.basis.is_penalised:
-        invalid |= ~leaves_room(design.total_weight(sample.weights))
+        invalid |= ~is_in_range(design.total_weight(sample.weights))
     return invalid if model.smoothing is None else invalid | ~(model.smoothing >= 0).all(1)
 
 

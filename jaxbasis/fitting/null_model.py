@@ -23,8 +23,13 @@ def null_level(family: ExponentialFamily, data: Observations, wanted: bool) -> F
         return jnp.zeros_like(mean)
     usable = ~family.is_extreme(mean)
     level = link(jnp.where(usable, mean, 0.5))
-    if (offset := data.offset) is None:
+    if family.takes_any_y:
+        # The link may have no such mean. The search then tends to the end of its range.
+        inside = jnp.isfinite(lax.stop_gradient(level))
+        level = link(jnp.where(inside, mean, weighted_mean(data._replace(y=family.guess(data.y, data.weights)))))
+    elif data.offset is None:
         return level
+    offset = jnp.zeros_like(data.y[:1]) if data.offset is None else data.offset
 
     def newton_step(data: Observations, level: Array) -> tuple[Array, Array]:
         """Also its length."""

@@ -62,7 +62,7 @@ class Minimum(NamedTuple):
 def tune(model: Model, data: Data, search: Search, differentiable: bool) -> Model:
     """The model bound to each dataset, with its parameters moved to where the rss is least."""
     sample, _ = in_own_units(sample_of(data, model.basis.arity), model)
-    start = model.bound_to(data.x, sample.focus)
+    start = model.bound_to(data.x, sample.conditioning_rows)
     count = datasets((start, sample))
     free = per_dataset(lambda model: _flat([term.parameter_masks(search.fields) for term in model.basis.terms]), start)
     at_start = jnp.zeros((count, free.shape[1]), sample.y.dtype)

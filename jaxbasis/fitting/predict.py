@@ -46,13 +46,13 @@ def predict(parameters: tuple[Factorisation, Array], data: Data, curve: Curve) -
 
     def values_at(x: Sequence[Array]) -> tuple[Array, Array]:
         if curve.summand is not None:
-            columns, broken = _rows(factorisation, curve.summand, x)
-            return (coef[:, :, None] * columns).sum(1), broken
+            columns, nonfinite = _rows(factorisation, curve.summand, x)
+            return (coef[:, :, None] * columns).sum(1), nonfinite
         design = design_for(factorisation.model, x, datasets((parameters, data)))
-        return _on_scale(factorisation, design.matvec(coef.T), data, curve), design.broken
+        return _on_scale(factorisation, design.matvec(coef.T), data, curve), design.nonfinite
 
-    values, broken = _derivative(values_at, curve)(x)
-    return jnp.where(answered & finite & ~broken & _determined(factorisation, x, curve), values, jnp.nan)
+    values, nonfinite = _derivative(values_at, curve)(x)
+    return jnp.where(answered & finite & ~nonfinite & _determined(factorisation, x, curve), values, jnp.nan)
 
 
 def unit_errors(parameters: tuple[Factorisation, Array | None], data: Data, curve: Curve) -> Float[Array, "batch n"]:
@@ -61,22 +61,22 @@ def unit_errors(parameters: tuple[Factorisation, Array | None], data: Data, curv
     x, finite = _points(data)
 
     def rows_at(x: Sequence[Array]) -> tuple[Array, Array]:
-        columns, broken = _rows(factorisation, curve.summand, x)
+        columns, nonfinite = _rows(factorisation, curve.summand, x)
         if coef is None:
-            return columns, broken
+            return columns, nonfinite
         # The delta method, for the response scale.
         eta = (split_blanks(coef)[0][:, :, None] * columns).sum(1)
         slope = jax.jvp(lambda eta: _on_scale(factorisation, eta, data, curve), (eta,), (jnp.ones_like(eta),))[1]
-        return columns * slope[:, None], broken
+        return columns * slope[:, None], nonfinite
 
-    columns, broken = _derivative(rows_at, curve)(x)
+    columns, nonfinite = _derivative(rows_at, curve)(x)
     errors = root(factorisation.factor.leverages(columns))
     if (recession := factorisation.recession) is not None and not curve.full_rank:
         # On the response scale a mean of 0 would hide that its logarithm has run off.
         linear = columns if coef is None else _rows(factorisation, curve.summand, x)[0]
         sizes = errors if coef is None else root(factorisation.factor.leverages(linear))
         errors = jnp.where(runs_off((recession[:, :, None] * linear).sum(1), sizes), jnp.inf, errors)
-    return jnp.where(finite & ~broken & _determined(factorisation, x, curve), errors, jnp.nan)
+    return jnp.where(finite & ~nonfinite & _determined(factorisation, x, curve), errors, jnp.nan)
 
 
 def _points(data: Data) -> tuple[Sequence[Array], Bool[Array, "batch n"]]:
@@ -94,16 +94,16 @@ def _rows(
 ) -> tuple[Float[Array, "batch p n"], Array]:
     if summand is None:
         design = dense_design(factorisation.model, x)
-        return design.dense(), design.broken
+        return design.dense(), design.nonfinite
     model = factorisation.model
     columns = per_dataset(lambda model, x: model.summand_columns(summand, x), model, x)
-    broken = ~(jnp.isfinite(columns).all(1) & per_dataset(Model.valid, model)[:, None])
+    nonfinite = ~(jnp.isfinite(columns).all(1) & per_dataset(Model.valid, model)[:, None])
     if model.spans_constant and not isinstance(own := model.basis.summand(summand), ByVariable):
         means = factorisation.means
         if means is None or not own.has_smooth:
             means = _column_means(factorisation.factor, model.constant_first)
         columns -= jnp.where(model.membership()[summand, None] | (not model.constant_first), means, 0)[:, :, None]
-    return jnp.where(broken[:, None], 0, columns), broken
+    return jnp.where(nonfinite[:, None], 0, columns), nonfinite
 
 
 def _column_means(factor: Triangular, constant_first: bool) -> Float[Array, "batch p"]:

@@ -45,14 +45,14 @@ class Sample(Module):
         return (self.weights > 0).astype(self.y.dtype) if self.counts is None else self.counts
 
     @property
-    def focus(self) -> Bool[Array, "batch n"] | None:
+    def conditioning_rows(self) -> Bool[Array, "batch n"] | None:
         """The rows on which to condition the working columns, where that is worth a design for each dataset."""
         return self.weights > 0 if self.finite else None
 
     def invalid_for(self, design: Design) -> Bool[Array, " batch"]:
-        if design.broken.shape[1] == 1:
-            return self.invalid | design.broken[:, 0]
-        return self.invalid | (design.broken & (self.weights > 0)).any(1)
+        if design.nonfinite.shape[1] == 1:
+            return self.invalid | design.nonfinite[:, 0]
+        return self.invalid | (design.nonfinite & (self.weights > 0)).any(1)
 
 
 def wanted_rows(data: Data) -> Any:

@@ -49,7 +49,7 @@ class _Working(NamedTuple):
 def diagnose(basis: Basis, data: Data) -> Diagnosis:
     sample = sample_of(data, basis.arity)
     # As a sum, even a lone spline has the constant for its first working column.
-    model = Model(Sum((basis,)), True).bound_to(data.x, sample.focus)
+    model = Model(Sum((basis,)), True).bound_to(data.x, sample.conditioning_rows)
     design, count = dense_design(model, sample.x), datasets((model, sample))
     weights = divide(sample.weights, sample.weights.sum(1, keepdims=True))
     weights = jnp.broadcast_to(weights, (count, weights.shape[1]))

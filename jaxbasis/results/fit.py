@@ -94,7 +94,7 @@ class Fit(Curves):
         """Each term's share of `edf`. The constant, and what `optimize_basis` moved, belong to none."""
         members = self._model.membership(textbook=True).reshape((1,) * len(self.shape) + (-1, self._model.size))
         kept = (~self.dropped[..., None, :] & members).sum(-1).astype(self.coef.dtype)
-        lost = 0 if self._factorisation.smoothing is None else self._factorisation.smoothing.lost
+        lost = 0 if self._factorisation.smoothing is None else self._factorisation.smoothing.edf_lost
         return where_each(has_answer(self.status), kept - lost, np.nan, 1)
 
     @property

@@ -21,7 +21,10 @@ _PLAIN = "n", "rank", "edf", "status", "rss", "r_squared", "loglik", "aic", "aic
 _RENAMED = {"root_dispersion": "error_scale", "mad_scale": "sigma", "pearson_dispersion": "pearson"}
 _GROUPS: dict[str, tuple[Any, dict[str, str]]] = {
     "statistics": (Statistics, {name: name for name in (*_PLAIN, "residual_df")} | _RENAMED),
-    "smoothing": (Smoothing, {"lambda": "values", "edf_lost": "lost", "edf_added": "added", "is_gram": "deferred"}),
+    "smoothing": (
+        Smoothing,
+        {"lambda": "values", "edf_lost": "edf_lost", "edf_added": "edf_added", "is_gram": "deferred"},
+    ),
     "basis_search": (Tuning, {"parameters": "parameters", "steps": "steps", "converged": "converged"}),
     "descent": (Progress, {"steps": "steps", "losses": "losses"}),
 }

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 
 from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide, einsum, if_any, matmul, opaque
+from jaxbasis.core.arrays import divide, einsum, matmul, opaque
 from jaxbasis.core.mapping import for_each_design
 from jaxbasis.core.pytree import Data
 from jaxbasis.core.rules import with_derivative
@@ -30,7 +30,7 @@ from jaxbasis.inference.covariance import mean_press
 from jaxbasis.selection.select import Winners, candidate, is_doubtful
 from jaxbasis.solvers.projection import Squares
 from jaxbasis.solvers.qr import QR
-from jaxbasis.solvers.rounding import has_cancelled
+from jaxbasis.solvers.rounding import explicit_where_cancelled
 from jaxbasis.solvers.solve import factorise
 from jaxbasis.solvers.triangular import Triangular
 
@@ -59,7 +59,7 @@ def factor_candidates(models: Model, data: Data, real: bytes) -> FactoredCandida
 
 def _factor_candidates(real: np.ndarray, models: Model, data: Data) -> FactoredCandidates:
     sample = sample_of(data, models.basis.arity)
-    summaries, weights = summaries_of(candidate(models, 0).basis, data.x, sample.focus), sample.weights
+    summaries, weights = summaries_of(candidate(models, 0).basis, data.x, sample.conditioning_rows), sample.weights
 
     def over_factor(factor: Triangular, dense: Array) -> Array:
         """BR⁻¹. It has the derivative of Q, which has the more accurate value."""
@@ -107,8 +107,9 @@ def select_responses(
     def explicit(own: tuple[Array, Array]) -> Array:
         return (weights * (y - matmul(z[:, own[0]], own[1])) ** 2).sum(1)
 
-    rough = has_cancelled(quick, null[:, None], y.shape[1])
-    rss = if_any(rough, lambda: jnp.where(rough, loops.map(explicit, (slots, each.columns[0])).T, quick), lambda: quick)
+    rss = explicit_where_cancelled(
+        quick, null[:, None], y.shape[1], lambda: loops.map(explicit, (slots, each.columns[0])).T
+    )
     total = null + weights.sum(1) * mean**2
     squares = Squares(rss, null[:, None], total[:, None])
     counts = jax.tree.map(lambda leaf: leaf[:, None], sample)

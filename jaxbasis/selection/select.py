@@ -88,7 +88,7 @@ def select_each(
     are not `wanted`, whose scores are then NaN. `largest`, if given, is for `_known_scale_aicc`.
     """
     sample, units = sample_for(models, data, fallback or criterion == "loocv")
-    summaries = summaries_of(candidate(models, 0).basis, data.x, sample.focus)
+    summaries = summaries_of(candidate(models, 0).basis, data.x, sample.conditioning_rows)
     batch, size = datasets((models, data)), abs(lax.stop_gradient(sample.y)).max(1)
 
     @traced_once

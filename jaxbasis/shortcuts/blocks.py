@@ -34,10 +34,10 @@ def block_grams(model: Model, data: Data) -> tuple[Float[Array, "batch p+1 p+1"]
     inverses = [divide(1, sample.weights)] * (
         model.has_centred_smooth and data.weights is not None and data.counts is None
     )
-    gram, broken = augmented_gram(model, sample.x, sample.weights, [sample.y, *inverses])
+    gram, nonfinite = augmented_gram(model, sample.x, sample.weights, [sample.y, *inverses])
     p, log_weights = model.size, jnp.broadcast_to(sample.log_weights, sample.n.shape)
     sums = gram[:, -1 if inverses else 0, :p]
-    invalid = sample.invalid | (broken & (sample.weights > 0)).any(1)
+    invalid = sample.invalid | (nonfinite & (sample.weights > 0)).any(1)
     return gram[:, : p + 1, : p + 1], Totals(sample.n, sample.weights.sum(1), log_weights, invalid, sums)
 
 

@@ -22,7 +22,6 @@ from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.selection.select import Winners, candidate, select_each
 from jaxbasis.shortcuts.driver import Route, drive
-from jaxbasis.shortcuts.sharing import has_closed_form
 from jaxbasis.solvers.knot_sets import solve_sets, tabulate
 from jaxbasis.solvers.projection import Squares
 from jaxbasis.solvers.rounding import cholesky_is_safe
@@ -38,7 +37,7 @@ _RSS_TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
 
 def applies(call: Call, models: Model, count: int, criterion: str, solver: Solver) -> bool:
     enough = count >= _MANY_SETS and call.n >= _MANY_ROWS
-    by_cholesky = has_closed_form(models, solver) and solver.has_fallback
+    by_cholesky = solver.solves_directly(models) and solver.has_fallback
     return enough and by_cholesky and models.spline is not None and criterion != "loocv"
 
 
@@ -80,24 +79,24 @@ def select_tabled(models: Model, data: Data, count: int, criterion: str) -> tupl
             invalid = sample.invalid | ~per_dataset(Model.valid, own)
             found = assess(factorisation, column_info(own, [solved.rss]).live, counts, squares, invalid)
             tolerance = jnp.minimum(_RSS_TOLERANCE[solved.rss.dtype.name], 0.02 / sample.n.astype(solved.rss.dtype))
-            sure = (solved.error < tolerance * solved.rss) & cholesky_is_safe(solved.growth, "refined")
+            sure = (solved.error < tolerance * solved.rss) & cholesky_is_safe(solved.condition, "refined")
             scores = jnp.where(sure, getattr(found, criterion), jnp.nan)
             coef = blank_unanswered(jnp.where(solved.factor.kept, solved.coef + tabled.mean, 0), found)
-            return spread(Estimate(factorisation, coef, found), size), scores, solved.growth
+            return spread(Estimate(factorisation, coef, found), size), scores, solved.condition
 
         def step(leader: Any, index: Array) -> tuple[Any, Array]:
-            found, scores, growth = score(index)
+            found, scores, condition = score(index)
             best = first_best(criterion, scores, sample.n)[None]
-            rival = jax.tree.map(lambda leaf: leaf[best], (scores, index, found, growth))
+            rival = jax.tree.map(lambda leaf: leaf[best], (scores, index, found, condition))
             wins = (index[:1] == 0) | (worst_tie(criterion, rival[0], sample.n) < leader[0])
             return choose(decided(wins), rival, leader), scores
 
         indices = jnp.minimum(jnp.arange(-(-count // size) * size, dtype=jnp.int32), count - 1).reshape(-1, size)
-        found, scores, growth = jax.eval_shape(score, indices[0])
-        nobody = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), (scores, indices[0], found, growth))
+        found, scores, condition = jax.eval_shape(score, indices[0])
+        nobody = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), (scores, indices[0], found, condition))
         leader, scores = loops.scan(step, nobody, indices)
-        least, best, found, growth = jax.tree.map(lambda leaf: leaf[0], leader)
-        settled = ~jnp.isnan(scores).any() & jnp.isfinite(least) & cholesky_is_safe(growth, "unrefined")
+        least, best, found, condition = jax.tree.map(lambda leaf: leaf[0], leader)
+        settled = ~jnp.isnan(scores).any() & jnp.isfinite(least) & cholesky_is_safe(condition, "unrefined")
         return scores.ravel()[:count], best, found, settled
 
     scores, best, found, settled = per_dataset(of_one, models, summaries, sample)

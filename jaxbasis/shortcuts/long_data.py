@@ -8,13 +8,12 @@ from jaxbasis.fitting.estimate import Reported
 from jaxbasis.host.call import Call
 from jaxbasis.host.sizes import LONG
 from jaxbasis.shortcuts.fold import Fold, finish
-from jaxbasis.shortcuts.sharing import has_closed_form
 from jaxbasis.shortcuts.sketch import bind_long, dataset
 from jaxbasis.solvers.solver import Solver
 
 
 def applies(call: Call, model: Model, solver: Solver) -> bool:
-    if call.traced or call.n <= LONG or not has_closed_form(model, solver):
+    if call.traced or call.n <= LONG or not solver.solves_directly(model):
         return False
     return all(term.placed(lambda: [np.zeros(0)]) is not None for term in model.basis.terms)
 

@@ -112,11 +112,11 @@ def _by_cholesky(design: Design, weights: Array, y: Array, penalised: np.ndarray
         )
         right = right[order]
     jitter, margin = _JITTER[y.dtype.name] * eps(y), _MARGIN[y.dtype.name] * eps(y)
-    factor, z, growth = cholesky(gram.at[q:, 0].multiply(1 + jitter), right)
+    factor, z, condition = cholesky(gram.at[q:, 0].multiply(1 + jitter), right)
     total = (weights * y**2).sum(1)
     rest = total - (z**2).sum(0)
     clear = (factor.pivots.T[:q] ** 2 >= margin * gram[:q, 0]).all(0)
-    clear &= jnp.isfinite(growth) if jitter else cholesky_is_safe(growth, "without rows")
+    clear &= jnp.isfinite(condition) if jitter else cholesky_is_safe(condition, "without rows")
     return [factor, z.T, rest, clear & (rest >= margin * total)]
 
 

@@ -43,19 +43,19 @@ def strength(lam: Float[Array, "batch penalties"], penalty: Array) -> Float[Arra
     return jnp.minimum(jnp.minimum(lam, most**0.7)[:, :, None] * penalty, most**0.95)
 
 
-def leaves_room(total_weight: Array) -> Array:
+def is_in_range(total_weight: Array) -> Array:
     """Whether every λ that could matter beside these weights is in range, and below the one that counts as infinite."""
     most = float(jnp.finfo(total_weight.dtype).max) ** 0.55
     return (total_weight == 0) | ((total_weight > 1 / most) & (total_weight < most))
 
 
 def solve_at(
-    problem: Problem, lam: Array, solver: Solver, fallback: bool, keep: bool = False
+    problem: Problem, lam: Array, solver: Solver, fallback: bool, save_for_backward: bool = False
 ) -> tuple[Solution, Array]:
     """The solution, whose factor is that of BᵀWB + S, and its `lost_df`."""
     design, weights, y, _, penalty = problem
     total = strength(lam, penalty).sum(1)
-    found = solve(*with_penalty(design, weights, y, total), solver, fallback, keep)
+    found = solve(*with_penalty(design, weights, y, total), solver, fallback, save_for_backward)
     return found._replace(squares=squares_of(design, weights, y, found.coef.T)), lost_df(found.factor, total)
 
 

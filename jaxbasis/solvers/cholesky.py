@@ -37,6 +37,7 @@ class Cholesky(Solver):
         return _factorise(design, weights, weights)[0]
 
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
+        # RᵀR = BᵀWB and z = R⁻ᵀBᵀWy, and then ω = R⁻¹z.
         projector, z = _factorise(design, weights.astype(y.dtype), weighted(weights, y))
         coef, squares = project(design, weights, y, projector, z, self.refine)
         settled = projector.settled
@@ -57,22 +58,22 @@ def _factorise(design: Design, weights: Array, weighted_y: Array) -> tuple[Proje
         total_weight = design.total_weight(weights)
     else:
         total_weight = gram[0, 0] if design.constant == "first" else 2 * gram.sum((0, 1)) - gram[:, 0].sum(0)
-    factor, z, growth = cholesky(gram, right, least_norms(design, total_weight).T)
-    return Projector(factor, jnp.zeros_like(growth), None, growth, gram[:, 0].T), z
+    factor, z, condition = cholesky(gram, right, least_norms(design, total_weight).T)
+    return Projector(factor, jnp.zeros_like(condition), None, condition, gram[:, 0].T), z
 
 
 @traced_once
 def cholesky(gram: Band, right: Array | None = None, floor: Array | None = None) -> tuple[Triangular, Array, Array]:
-    """R with RᵀR = `gram`, R⁻ᵀ`right`, and by how much a solve with R magnifies rounding errors.
+    """R with RᵀR = `gram`, R⁻ᵀ`right`, and an estimate of the condition number of `gram`.
 
     Pivots alone can hide ill conditioning. So, as in LINPACK, Rᵀt = ±√diag(gram) is solved on the way with the signs
-    that make t grow, and the growth is the largest t². It is inf where a pivot fell under `floor`. A column that is
+    that make t grow, and the estimate is the largest t². It is inf where a pivot fell under `floor`. A column that is
     exactly zero is dropped at no risk.
     """
     right, floor = (jnp.zeros_like(gram[:, 0]) if each is None else each for each in (right, floor))
     rows = (_by_products if gram.shape[1] > _WIDE else _by_updates)(gram, right, floor)
-    growth = jnp.where((rows[:, 2] > 0) | (gram[:, 0] == 0), rows[:, 1] ** 2, jnp.inf).max(0)
-    return Triangular.of_band(rows[:, 2:]), rows[:, 0], growth
+    condition = jnp.where((rows[:, 2] > 0) | (gram[:, 0] == 0), rows[:, 1] ** 2, jnp.inf).max(0)
+    return Triangular.of_band(rows[:, 2:]), rows[:, 0], condition
 
 
 def _next_row(given: Array, taken: Array, pivot: Any, least: Array) -> Array:

@@ -132,7 +132,9 @@ def iterate(
             # A row may go towards its limit as fast as it likes, and come back from far out as fast as it went.
             against = jnp.where(own.side * moves > 0, 0, abs(moves) / jnp.maximum(own.side * eta / _LONGEST_STEP, 1))
             against = against.max(1)
-        cut = _LONGEST_STEP / jnp.maximum(against, _LONGEST_STEP)
+        # Where every long step is checked, each that gains allows a longer one.
+        longest = _LONGEST_STEP if default_link else jnp.maximum(_LONGEST_STEP, 4 * state.length)
+        cut = longest / jnp.maximum(against, longest)
         idle_steps = jnp.where(idle, state.idle_steps + 1, 0)
         moved = moved._replace(step=step * cut[:, None], length=length * cut, idle_steps=idle_steps)
         safe = state.length <= (_SAFE_STEP if default_link else _SHORT_STEP)

@@ -30,7 +30,7 @@ class Solved(NamedTuple):
     rss: Float[Array, " sets"]
     error: Float[Array, " sets"]
     """How far rounding may have moved the rss, which is a difference. It is inf if the factorisation broke down."""
-    growth: Float[Array, " sets"]
+    condition: Float[Array, " sets"]
 
 
 def tabulate(x: Array, weights: Array, y: Array, degree: int) -> Tabled:
@@ -42,7 +42,7 @@ def tabulate(x: Array, weights: Array, y: Array, degree: int) -> Tabled:
 def solve_sets(tabled: Tabled, splines: Any) -> Solved:
     gram, right = tabled_equations(tabled.table, splines)
     least = jnp.full_like(right, float(jnp.finfo(right.dtype).tiny) ** 0.25) * jnp.sqrt(tabled.table.points[1].max())
-    factor, projected, growth = cholesky(gram, right, least)
+    factor, projected, condition = cholesky(gram, right, least)
     coef = factor.backward(projected)
-    error = jnp.where(jnp.isfinite(growth), eps(coef) * (tabled.null + (coef**2 * gram[:, 0]).sum(0)), jnp.inf)
-    return Solved(factor, coef.T, tabled.null - (projected**2).sum(0), error, growth)
+    error = jnp.where(jnp.isfinite(condition), eps(coef) * (tabled.null + (coef**2 * gram[:, 0]).sum(0)), jnp.inf)
+    return Solved(factor, coef.T, tabled.null - (projected**2).sum(0), error, condition)

@@ -32,15 +32,17 @@ class Projector(NamedTuple):
     """The largest part of a row in use that lies along a null vector of the factor."""
     q: Float[Array, "batch p n"] | None = None
     """From QR: √W Q."""
-    growth: Float[Array, " batch"] | None = None
-    """From Cholesky: by how much the factor magnifies rounding errors."""
+    condition: Float[Array, " batch"] | None = None
+    """From Cholesky: an estimate of the Gram matrix's condition number."""
     diagonal: Float[Array, "batch p"] | None = None
     """From Cholesky: that of the Gram matrix."""
 
     @property
     def settled(self) -> Array:
         return (
-            jnp.ones(len(self.factor.band), bool) if self.growth is None else cholesky_is_safe(self.growth, "refined")
+            jnp.ones(len(self.factor.band), bool)
+            if self.condition is None
+            else cholesky_is_safe(self.condition, "refined")
         )
 
     def coordinates(self, design: Design, weights: Array, values: Float[Array, "batch n"]) -> Float[Array, "p batch"]:
@@ -79,13 +81,13 @@ def project(
 
     if refine is not None:
         return refined() if refine else direct
-    if projector.growth is None or projector.diagonal is None:
+    if projector.condition is None or projector.diagonal is None:
         rough = has_cancelled(direct[1].rss, total, y.shape[1])
     elif len(y) == 1 or y.dtype == jnp.float32:
         return refined()
     else:
         cancelled = has_cancelled(direct[1].rss, total + (coef**2 * projector.diagonal.T).sum(0), y.shape[1])
-        rough = projector.settled & (cancelled | ~cholesky_is_safe(projector.growth, "unrefined"))
+        rough = projector.settled & (cancelled | ~cholesky_is_safe(projector.condition, "unrefined"))
     return replace_where(rough, refined, direct)
 
 

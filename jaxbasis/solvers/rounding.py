@@ -1,5 +1,6 @@
 """When rounding has cost too many digits: in a column, in a Cholesky factor, or in a sum of squares."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -7,13 +8,13 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxbasis.bases.ranges import ROUNDING
-from jaxbasis.core.arrays import eps
+from jaxbasis.core.arrays import eps, if_any
 from jaxbasis.designs.design import Design
 
 # Residuals within this many eps of y are rounding error. Counting all such fits as equally exact lets the smallest win.
 EXACT = 16
 
-_MOST_GROWTH = {
+_MOST_CONDITION = {
     # Coefficients as they come have 13 digits. In float32 they are always refined.
     "unrefined": {"float64": 1e3, "float32": 0},
     # Where the rows are no longer at hand to refine with, 10 digits must do, or 4 in float32.
@@ -23,9 +24,9 @@ _MOST_GROWTH = {
 }
 
 
-def cholesky_is_safe(growth: Any, use: Literal["unrefined", "without rows", "refined"]) -> Any:
-    """Whether a factor that magnifies rounding errors by `growth`, about its condition number squared, will do."""
-    return growth < _MOST_GROWTH[use][growth.dtype.name]
+def cholesky_is_safe(condition: Any, use: Literal["unrefined", "without rows", "refined"]) -> Any:
+    """Whether the factor of a Gram matrix of about that condition number keeps enough digits."""
+    return condition < _MOST_CONDITION[use][condition.dtype.name]
 
 
 def has_cancelled(rss: Array, size: Array, n: int) -> Array:
@@ -35,6 +36,12 @@ def has_cancelled(rss: Array, size: Array, n: int) -> Array:
     """
     tolerance = 1e-11 if rss.dtype == jnp.float64 else min(1e-4, 0.02 / n)
     return eps(rss) * size > tolerance * rss
+
+
+def explicit_where_cancelled(rss: Array, size: Array, n: int, explicit: Callable[[], Array]) -> Array:
+    """An rss that is a difference, or where that `has_cancelled`, the one from `explicit` residuals."""
+    cancelled = has_cancelled(rss, size, n)
+    return if_any(cancelled, lambda: jnp.where(cancelled, explicit(), rss), lambda: rss)
 
 
 def rounding_squares(total: Array) -> Array:

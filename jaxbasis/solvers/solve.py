@@ -19,17 +19,21 @@ from jaxbasis.solvers.solver import Solution, Solver
 from jaxbasis.solvers.triangular import Triangular
 
 
-def solve(design: Design, weights: Array, y: Array, solver: Solver, fallback: bool, keep: bool = False) -> Solution:
+def solve(
+    design: Design, weights: Array, y: Array, solver: Solver, fallback: bool, save_for_backward: bool = False
+) -> Solution:
     """Weighted least squares for a batch. Weights and y are finite, and a row that is left out has weight 0.
 
-    With `keep`, a backward pass reuses the solution. That costs too much memory where there are many candidates.
+    A solution can be saved for the backward pass. That costs too much memory where there are many candidates.
     """
     shape = (datasets((design, weights, y)), y.shape[1])
     weights, y = jnp.broadcast_to(weights, shape), jnp.broadcast_to(y, shape)
-    found = solver.minimise(*lax.stop_gradient((design, weights, y)), fallback)
-    found = worth_keeping(found) if keep else found
-    coef, squares = with_derivative(_solution_rule, (found.coef, found.squares), found.factor, design, weights, y)
-    return found._replace(coef=coef, squares=squares, factor=as_factor(found.factor, design, weights))
+    solution = solver.minimise(*lax.stop_gradient((design, weights, y)), fallback)
+    solution = worth_keeping(solution) if save_for_backward else solution
+    coef, squares = with_derivative(
+        _solution_rule, (solution.coef, solution.squares), solution.factor, design, weights, y
+    )
+    return solution._replace(coef=coef, squares=squares, factor=as_factor(solution.factor, design, weights))
 
 
 def factorise(design: Design, weights: Array, solver: Solver) -> Projector:
@@ -41,8 +45,8 @@ def factorise(design: Design, weights: Array, solver: Solver) -> Projector:
 
 def solve_factored(design: Design, weights: Array, y: Array, projector: Projector) -> tuple[Array, Squares]:
     """The second half, for one design and its responses."""
-    found = worth_keeping(project(*lax.stop_gradient((design, weights, y, projector))))
-    return with_derivative(_solution_rule, found, lax.stop_gradient(projector.factor), design, weights, y)
+    solution = worth_keeping(project(*lax.stop_gradient((design, weights, y, projector))))
+    return with_derivative(_solution_rule, solution, lax.stop_gradient(projector.factor), design, weights, y)
 
 
 def _solution_rule(push: Push, answer: Any, factor: Triangular, design: Design, weights: Array, _y: Array) -> Any:

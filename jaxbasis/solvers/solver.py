@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.designs.design import Design
+from jaxbasis.designs.model import Model
 from jaxbasis.solvers.projection import Projector, Squares
 from jaxbasis.solvers.triangular import Triangular
 
@@ -36,12 +37,17 @@ class Solver(ABC):
     """Whether a design that a whole batch shares may be factored once instead."""
 
     has_fallback: ClassVar[bool] = False
-    """Whether it leaves hard datasets to a fallback. Without that it takes NaN in y, and weights that are boolean."""
+    """Whether it can leave hard datasets to a fallback. While it runs without that, y may hold NaN, and weights may be
+    boolean."""
 
     @property
     def recorded(self) -> int:
         """How many numbers it was asked to keep of each dataset's progress."""
         return 0
+
+    def solves_directly(self, model: Model) -> bool:
+        """Whether one factorisation fits the model, as shared designs and the short cuts need."""
+        return self.closed_form and model.family.is_least_squares
 
     def factorise(self, design: Design, weights: Array) -> Projector:
         """For a closed form: all the work that y has no part in."""

@@ -194,7 +194,7 @@ def test_a_start_outside_the_range_and_collinear_columns_are_no_obstacle():
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_log_odds_keep_their_digits_in_the_tails(x64, dtype):
-    eta = np.array([-200, -31, -29, -6.5, -5.5, -4.7, -4.5, -0.1, 0.5, 3, 20])
+    eta = np.array([-200, -29, -12.1, -11.9, -5.1, -4.9, -4.7, -4.5, -0.1, 0.5, 3, 20])
     hazard = np.exp(eta)
     for name, expected in {
         "probit": stats.norm.logcdf(eta) - stats.norm.logsf(eta),
@@ -203,6 +203,47 @@ def test_log_odds_keep_their_digits_in_the_tails(x64, dtype):
     }.items():
         found = jit(LINKS[name].log_odds)(eta.astype(dtype))
         np.testing.assert_allclose(found, expected, 1e-12 if dtype == "float64" else 1e-5, err_msg=name)
+
+
+@slow(after=1)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("link", ["probit", "cloglog", "cauchit"])
+def test_the_derivatives_that_reml_and_its_gradient_need_are_finite(x64, link, dtype):
+    eta = np.arange(-100, 100, 0.25, dtype)
+
+    def derivatives(eta):
+        def once(function):
+            return lambda eta: jax.jvp(function, (eta,), (eta * 0 + 1,))
+
+        return once(once(lambda eta: jb.Binomial(link).derivatives(np.array([[0], [1]], dtype), eta[None], 1)))(eta)
+
+    assert all(np.isfinite(each).all() for each in jax.tree.leaves(jit(derivatives)(eta)))
+
+
+@slow
+def test_a_narrow_peak_is_reached_on_the_log_scale():
+    x = np.linspace(0, 100, 200)
+    y = 100 * np.exp(-((x - 40) ** 2) / 2) + abs(np.random.default_rng(0).normal(size=(3, 200)))
+    fit = jb.fit(jb.Polynomial(degree=2), x, y, family=jb.Gaussian("log"))
+    for own, deviance in zip(y, fit.deviance, strict=True):
+        best = optimize.least_squares(lambda p, y=own: p[0] * np.exp(-p[2] * (x - p[1]) ** 2) - y, [100, 40, 0.5])
+        close(deviance, 2 * best.cost, 1e-7)
+
+
+@slow
+def test_a_log_link_whose_y_has_a_negative_mean_is_measured_against_zero():
+    y = np.exp(8 * X - 5) - 3.5 * (X < 0.8) + np.random.default_rng(0).normal(0, 0.1, 150)
+    fit = jb.fit(jb.Linear(), X, y, family=jb.Gaussian("log"))
+    assert y.mean() < 0
+    close(fit.r_squared, 1 - fit.deviance / (y @ y), 1e-8)
+
+
+@slow
+def test_information_that_is_out_of_range_is_not_called_usable():
+    y = (np.array([[1e10], [1e-12], [1]]) / (1 + X)).astype("f4")
+    with quietly():
+        fit = jb.fit(jb.Linear(), X.astype("f4"), y, family=jb.Gaussian("inverse"))
+    assert list(fit.status) == [jb.Status.NOT_CONVERGED, jb.Status.NOT_CONVERGED, jb.Status.OK]
 
 
 def test_an_interval_that_crosses_the_pole_of_the_inverse_link_is_unbounded():

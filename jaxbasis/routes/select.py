@@ -9,12 +9,13 @@ from jaxbasis.designs.model import Model
 from jaxbasis.fitting.fit import will_settle
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.routes.fit import run_fit
+from jaxbasis.routes.memory import check_fit_memory, cost_of_smoothing
+from jaxbasis.routes.sharing import are_many, cost_by_design, sharing_responses
 from jaxbasis.selection.projected import factor_candidates, select_responses
 from jaxbasis.selection.select import Winners, select_each, sole_winner
 from jaxbasis.shortcuts import knot_sets
 from jaxbasis.shortcuts.driver import Route, drive, is_small
-from jaxbasis.shortcuts.fit_routes import run_fit
-from jaxbasis.shortcuts.sharing import are_many, check_room, cost_by_design, room_to_smooth, sharing_responses
 from jaxbasis.solvers.solver import Solver
 
 
@@ -27,10 +28,10 @@ def run_select(
     if many and penalised and count == 1 and criterion != "loocv":
         only = jax.tree.map(lambda leaf: leaf[:][:, 0], models)
         return sole_winner(run_fit(call, only, data, solver).estimate, criterion)
-    check_room(call, models, solver, shared=many and not penalised and call.designs == 1, scores=count)
+    check_fit_memory(call, models, solver, shared=many and not penalised and call.designs == 1, scores=count)
 
     # Every dataset also holds a score per candidate.
-    cost = cost_of(models, data.x) + count // call.length + room_to_smooth(call, models)
+    cost = cost_of(models, data.x) + count // call.length + cost_of_smoothing(call, models)
     without, fallback = (
         Route(Kernel(select_each, (count, criterion, solver, each, largest)), cost) for each in (False, True)
     )

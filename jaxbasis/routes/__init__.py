@@ -1,0 +1,1 @@
+"""Which kernels `fit` and `select` run, and in what order."""
