@@ -142,6 +142,8 @@ def test_each_candidates_score_is_that_of_its_fit(checked, route, both_ways, cas
         np.testing.assert_allclose(chosen.scores[clear, position], fit.aic[clear], rtol=0, atol=1e-3)
         apart = abs(case.fitted(chosen) - case.fitted(fit)) * np.sqrt(case.weights / case.weights.max())
         assert (apart[clear & won] < 1e-6).all()
-        # The first wins a tie, which is wider than 1e-10 n only for a very close fit.
+        # The first wins a tie. That is wider than 1e-10 n only where the noise is small beside the rounding of y.
         lead = chosen.scores[won, 1 - position] - chosen.scores[won, position]
-        assert (lead > (0 if position else np.where(fit.r_squared[won] < 1 - 1e-6, -2e-10 * N, -1.01))).all()
+        size, n = np.where(case.used, abs(y), 0).max(1)[won], fit.n[won]
+        rounding = 512 * np.finfo(float).eps * np.exp(np.log(size) + fit.loglik[won] / n) * np.sqrt(n)
+        assert (lead > (0 if position else -2e-10 * N - np.fmin(rounding, 1.01))).all()
