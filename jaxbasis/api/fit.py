@@ -43,7 +43,8 @@ def fit(
     checks.check_options(y, solver)
     options = read_options([basis], intercept, smoothing, family, offset)
     call, model, data = options.problem(basis, x, y, weights, offset)
-    # `call` knows the shape of the batch, which kernels see as a flat list of datasets.
-    result = Fit._of(_reported=call.restore(run_fit(call, model, data, solver)))
+    reported = run_fit(call, model, data, solver)
+    # Kernels see a flat list of datasets. `restore` gives their results the shape of the user's batch.
+    result = Fit._of(_reported=call.restore(reported))
     checks.warn_of_trouble(call, result.status)
     return result

@@ -51,8 +51,10 @@ def estimate(
         )
         statistics = assess(factorisation, design.info.live, sample, solution.squares, invalid, solution.converged)
         fitted = Estimate(factorisation, blank_unanswered(solution.coef, statistics), statistics, solution.progress)
+        # Where the sample was not made finite, y was not scaled either, and its squares may have left the range.
         total = solution.squares.total
-        settled = invalid | (solution.settled & (sample.finite or jnp.isnan(total) | is_moderate(total, sample.y)))
+        y_in_range = sample.finite or jnp.isnan(total) | is_moderate(total, sample.y)
+        settled = invalid | (solution.settled & y_in_range)
     else:
         fitted, settled = (fit_glm if model.family.is_glm else fit_robust)(model, design, sample, solver, fallback)
     means = column_means(model, design, sample)

@@ -54,7 +54,7 @@ def cost_by_design(call: Call, columns: int) -> int:
     return 1 if call.designs == 1 else 2 + 2 * columns // call.responses
 
 
-def fit_by_design(call: Call, model: Model, data: Data, solver: Solver) -> tuple[Call, list[Route]]:
+def shared_design_routes(call: Call, model: Model, data: Data, solver: Solver) -> tuple[Call, list[Route]]:
     """The route that factors each design once, where that is the quicker. Also the call, with those designs."""
     one_penalty, own_lambda = len(model.basis.penalised) == 1, model.basis.is_penalised and model.smoothing is None
     if one_penalty and call.designs > 1 and call.responses < MANY_RESPONSES and _only_lambda_varies(model, data):

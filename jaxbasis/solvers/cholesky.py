@@ -34,6 +34,7 @@ class Cholesky(Solver):
     refine: ClassVar[bool | None] = None
 
     def factorise(self, design: Design, weights: Array) -> Projector:
+        # There is no y yet, so the weights stand in for it.
         return _factorise(design, weights, weights)[0]
 
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
@@ -52,53 +53,60 @@ class Unrefined(Cholesky):
 
 
 def _factorise(design: Design, weights: Array, weighted_y: Array) -> tuple[Projector, Float[Array, "p batch"]]:
-    """Also y's coordinates, which come from the same pass over the data, and the same elimination."""
-    gram, right = design.normal(weights, weighted_y)
-    if design.constant is None:
-        total_weight = design.total_weight(weights)
-    else:
-        total_weight = gram[0, 0] if design.constant == "first" else 2 * gram.sum((0, 1)) - gram[:, 0].sum(0)
-    factor, z, condition = cholesky(gram, right, least_norms(design, total_weight).T)
-    return Projector(factor, jnp.zeros_like(condition), None, condition, gram[:, 0].T), z
+    gram, bty = design.normal(weights, weighted_y)  # BᵀWB and BᵀWy
+    factor, z, condition = cholesky(gram, bty, _least_pivots(design, weights, gram))
+    return Projector(factor, jnp.zeros_like(condition), condition=condition, diagonal=gram[:, 0].T), z
 
 
 @traced_once
 def cholesky(gram: Band, right: Array | None = None, floor: Array | None = None) -> tuple[Triangular, Array, Array]:
-    """R with RᵀR = `gram`, R⁻ᵀ`right`, and an estimate of the condition number of `gram`.
+    """R with RᵀR = `gram`, z = R⁻ᵀ`right`, and an estimate of the condition number of `gram`.
 
-    Pivots alone can hide ill conditioning. So, as in LINPACK, Rᵀt = ±√diag(gram) is solved on the way with the signs
-    that make t grow, and the estimate is the largest t². It is inf where a pivot fell under `floor`. A column that is
-    exactly zero is dropped at no risk.
+    Row j of R is (Gⱼ − Σᵢ RᵢⱼRᵢ) over the root of its own diagonal entry, where the sum is over the rows above. Any
+    further column beside G comes out of that recurrence multiplied by R⁻ᵀ, which gives z.
+
+    Pivots alone can hide ill conditioning. So, as in LINPACK, Rᵀt = ±√diag(gram) is solved in the same way, with the
+    signs that make t grow, and the estimate is the largest t². It is inf where a pivot fell under `floor`. A column
+    that is exactly zero is dropped at no risk.
     """
     right, floor = (jnp.zeros_like(gram[:, 0]) if each is None else each for each in (right, floor))
     rows = (_by_products if gram.shape[1] > _WIDE else _by_updates)(gram, right, floor)
-    condition = jnp.where((rows[:, 2] > 0) | (gram[:, 0] == 0), rows[:, 1] ** 2, jnp.inf).max(0)
-    return Triangular.of_band(rows[:, 2:]), rows[:, 0], condition
+    z, t, r = rows[:, 0], rows[:, 1], rows[:, 2:]
+    condition = jnp.where((r[:, 0] > 0) | (gram[:, 0] == 0), t**2, jnp.inf).max(0)
+    return Triangular.of_band(r), z, condition
 
 
-def _next_row(given: Array, taken: Array, pivot: Any, least: Array) -> Array:
-    """A row of [z, t, R], from that of [right, √diag(gram), gram] and what the rows above have taken from it."""
-    left = jnp.where((np.arange(len(given)) == 1)[:, None] & (taken > 0), -given, given) - taken
+def _least_pivots(design: Design, weights: Array, gram: Band) -> Float[Array, "p batch"]:
+    """They go by Σw, which the Gram matrix holds if the constant is in the span."""
+    if design.constant is None:
+        return least_norms(design, design.total_weight(weights)).T
+    return least_norms(design, gram[0, 0] if design.constant == "first" else 2 * gram.sum((0, 1)) - gram[:, 0].sum(0)).T
+
+
+def _next_row(given: Array, sums: Array, pivot: Any, least: Array) -> Array:
+    """A row of [z, t, R], from that of [right, √diag(gram), gram] and the sums over the rows above."""
+    left = jnp.where((np.arange(len(given)) == 1)[:, None] & (sums > 0), -given, given) - sums
     return left / jnp.sqrt(jnp.where(left[pivot] > (2 * least) ** 2, left[pivot], jnp.inf))[None]
 
 
 def _by_updates(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+width batch"]:
-    """Each step notes what its row takes from each of the next `width`."""
+    """Each step adds its row's terms to the sums of the next `width` rows."""
     _, width, count = gram.shape
     entry = np.arange(width + 2)
-    seen_from_below = np.where(entry < 2, entry, entry + 1 + np.arange(width)[:, None])
+    # A band starts each row at its diagonal, so this row's entries lie further along than the next rows' own.
+    aligned = np.where(entry < 2, entry, entry + 1 + np.arange(width)[:, None])
     given = jnp.concatenate([right[:, None], jnp.sqrt(gram[:, :1]), gram], axis=1)
 
-    def step(taken: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
-        row = _next_row(column[0], taken[0], 2, column[1])
+    def step(sums: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
+        row = _next_row(column[0], sums[0], 2, column[1])
         padded = jnp.pad(row, [(0, width), (0, 0)])
-        return jnp.pad(taken[1:], [(0, 1), (0, 0), (0, 0)]) + padded[3 : 3 + width, None] * padded[seen_from_below], row
+        return jnp.pad(sums[1:], [(0, 1), (0, 0), (0, 0)]) + padded[3 : 3 + width, None] * padded[aligned], row
 
     return loops.scan(step, jnp.zeros((width, width + 2, count), gram.dtype), (given, floor))[1]
 
 
 def _by_products(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+width batch"]:
-    """Each step finds what the rows above have taken by one product of a matrix and a vector."""
+    """Each step finds its sums over the rows above by one product of a matrix and a vector."""
     p, width, count = gram.shape
     entry = jnp.arange(p + 2)[:, None]
     given = jnp.concatenate([right[:, None], jnp.sqrt(gram[:, :1]), to_square(gram)], axis=1)

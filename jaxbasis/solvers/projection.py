@@ -3,7 +3,7 @@
 With √W B = QR and z = Qᵀ√W y, the coefficients are R⁻¹z, and the rss is yᵀWy − zᵀz.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -55,40 +55,53 @@ class Projector(NamedTuple):
 def project(
     design: Design, weights: Array, y: Array, projector: Projector, z: Array | None = None, refine: bool | None = None
 ) -> tuple[Float[Array, "batch p"], Squares]:
-    """`z` are y's coordinates, if the caller has them. By default, only answers that lost digits are refined."""
-    factor, total = projector.factor, (weighted(weights, y) * y).sum(1)
+    """ω and the sums of squares. `z` is y's `coordinates`, if the caller has them already."""
     z = projector.coordinates(design, weights, y) if z is None else z
-    if design.constant != "sum":
-        coef, explained = factor.backward(z), z[0] ** 2
-    else:
-        # The coordinates of the constant are R times ones.
-        ones = (factor.band if projector.q is None else projector.q * design.ones(y)[:, None]).sum(2).T
-        mean = divide((ones * z).sum(0), (ones**2).sum(0))[None]
-        # With some splines dropped, the others might make up a large mean only by huge coefficients.
-        coef = factor.backward(z) if projector.q is None else factor.backward(z - ones * mean) + mean
-        explained = (ones * mean * z).sum(0)
-    direct = coef.T, Squares(total - (z**2).sum(0), total - explained, total)
+    yty = (weighted(weights, y) * y).sum(1)
+    explained_by_mean, level, z_less_level = _split_off_mean(design, y, projector, z)
+    coef = projector.factor.backward(z_less_level) + level  # ω = R⁻¹z
+    squares = Squares(rss=yty - (z**2).sum(0), null=yty - explained_by_mean, total=yty)
 
+    # Iterative refinement, ω += (BᵀWB)⁻¹BᵀW(y − Bω), restores the digits that rounding took.
     def refined() -> tuple[Array, Squares]:
         floats, residuals = weights.astype(y.dtype), y - design.matvec(coef)
-        more = projector.coordinates(design, floats, residuals)
-        better = coef + factor.backward(more)
+        correction = projector.coordinates(design, floats, residuals)
+        better = coef + projector.factor.backward(correction)
         if projector.q is None or refine:
             return better.T, squares_of(design, floats, y, better)
-        # Q leaves so little to mend that this difference keeps its digits.
-        rss = jnp.maximum((floats * residuals**2).sum(1) - (more**2).sum(0), 0)
-        return better.T, Squares(rss, null_squares(design, floats, y), total)
+        # Q leaves so little to correct that this difference keeps its digits.
+        rss = jnp.maximum((floats * residuals**2).sum(1) - (correction**2).sum(0), 0)
+        return better.T, Squares(rss, null_squares(design, floats, y), yty)
 
-    if refine is not None:
-        return refined() if refine else direct
+    wanted = _needs_refinement(projector, y, coef, squares) if refine is None else refine
+    if isinstance(wanted, bool):
+        return refined() if wanted else (coef.T, squares)
+    return replace_where(wanted, refined, (coef.T, squares))
+
+
+def _needs_refinement(projector: Projector, y: Array, coef: Array, squares: Squares) -> Array | bool:
+    """For each dataset, or for all. For a lone dataset the test would cost more than it saves."""
     if projector.condition is None or projector.diagonal is None:
-        rough = has_cancelled(direct[1].rss, total, y.shape[1])
-    elif len(y) == 1 or y.dtype == jnp.float32:
-        return refined()
-    else:
-        cancelled = has_cancelled(direct[1].rss, total + (coef**2 * projector.diagonal.T).sum(0), y.shape[1])
-        rough = projector.settled & (cancelled | ~cholesky_is_safe(projector.condition, "unrefined"))
-    return replace_where(rough, refined, direct)
+        return has_cancelled(squares.rss, squares.total, y.shape[1])
+    if len(y) == 1 or y.dtype == jnp.float32:
+        return True
+    cancelled = has_cancelled(squares.rss, squares.total + (coef**2 * projector.diagonal.T).sum(0), y.shape[1])
+    return projector.settled & (cancelled | ~cholesky_is_safe(projector.condition, "unrefined"))
+
+
+def _split_off_mean(design: Design, y: Array, projector: Projector, z: Array) -> tuple[Array, Any, Array]:
+    """The sum of squares that y's mean explains. Also a level to add to every coefficient, and z without it.
+
+    The level is 0 unless QR may have dropped some of the B-splines that sum to 1. The others might then make up a
+    large mean only by huge coefficients.
+    """
+    if design.constant != "sum":
+        return z[0] ** 2, 0, z
+    # The coordinates of the constant are R times ones.
+    ones = (projector.factor.band if projector.q is None else projector.q * design.ones(y)[:, None]).sum(2).T
+    mean = divide((ones * z).sum(0), (ones**2).sum(0))[None]
+    explained = (ones * mean * z).sum(0)
+    return (explained, 0, z) if projector.q is None else (explained, mean, z - ones * mean)
 
 
 def weighted(weights: Array, y: Array) -> Array:
