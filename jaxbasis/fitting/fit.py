@@ -33,27 +33,27 @@ def fit_each(model: Model, data: Data, solver: Solver, fallback: bool) -> tuple[
     sample, units = sample_for(model, data, fallback)
     # Knots and ranges that were left to the data are filled in.
     model = model.bound_to(data.x, sample.conditioning_rows)
-    fitted, settled = estimate(model, sample, solver, fallback, save_for_backward=True)
+    fitted, settled = estimate(model, sample, solver, fallback, keep_for_gradient=True)
     # B was a well-conditioned form of the basis. Users get the coefficients of its textbook form, in y's own units.
     reported = units.reported(report(fitted, full_rank=not fallback))
     return reported, settled if fallback else settled & ~is_deficient(fitted.factorisation)
 
 
 def estimate(
-    model: Model, sample: Sample, solver: Solver, fallback: bool, save_for_backward: bool = False
+    model: Model, sample: Sample, solver: Solver, fallback: bool, keep_for_gradient: bool = False
 ) -> tuple[Estimate, Array]:
     """ω and the criteria of a model that is bound, and which datasets are settled."""
     # B, as an operator that gives Bω, Bᵀv and BᵀWB.
     design = design_for(model, sample.x, datasets((model, sample)))
     if model.family.is_least_squares:
         solution, factorisation, invalid = least_squares.solve_each(
-            model, design, sample, solver, fallback, save_for_backward
+            model, design, sample, solver, fallback, keep_for_gradient
         )
         statistics = assess(factorisation, design.info.live, sample, solution.squares, invalid, solution.converged)
         fitted = Estimate(factorisation, blank_unanswered(solution.coef, statistics), statistics, solution.progress)
         # Where the sample was not made finite, y was not scaled either, and its squares may have left the range.
         total = solution.squares.total
-        y_in_range = sample.finite or jnp.isnan(total) | is_moderate(total, sample.y)
+        y_in_range = sample.finite or (jnp.isnan(total) | is_moderate(total, sample.y))
         settled = invalid | (solution.settled & y_in_range)
     else:
         fitted, settled = (fit_glm if model.family.is_glm else fit_robust)(model, design, sample, solver, fallback)
@@ -79,7 +79,7 @@ class SharedWork(NamedTuple):
 
 
 def factor_designs(model: Model, data: Data, solver: Solver) -> SharedWork:
-    """A solver that has a fallback settles only the designs of full rank and good condition."""
+    """Bind the basis, build B and factor it, once for all y. Cholesky settles only sound designs, and QR all."""
     sample = sample_of(data, model.basis.arity)
     model = model.bound_to(data.x, sample.conditioning_rows)
     count, full_rank = datasets((model, sample)), solver.has_fallback
@@ -95,7 +95,7 @@ def factor_designs(model: Model, data: Data, solver: Solver) -> SharedWork:
 
 def fit_responses(parameters: tuple[SharedWork, Any], data: Data) -> tuple[Reported, Array]:
     """The fits of one design's responses, and which are settled."""
-    shared = parameters[0]
+    shared, _ = parameters  # from `factor_designs`
     design, factorisation = shared.design, shared.factorisation
     sample, units = in_own_units(shared.sample._replace(y=data.y), factorisation.model, always=False)
     coef, squares = least_squares.solve_responses(factorisation, design, sample, shared.projector)

@@ -20,19 +20,19 @@ from jaxbasis.solvers.solver import Solution, Solver
 
 
 def solve_each(
-    model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool, save_for_backward: bool = False
+    model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool, keep_for_gradient: bool = False
 ) -> tuple[Solution, Factorisation, Array]:
     """For designs that have one response each. Also which datasets are invalid."""
     invalid = _invalid(model, design, sample)
     if not model.basis.is_penalised:
-        solution = solve.solve(design, sample.weights, sample.y, solver, fallback, save_for_backward)
+        solution = solve.solve(design, sample.weights, sample.y, solver, fallback, keep_for_gradient)
         return solution, Factorisation(model, solution.factor, solution.null_tolerance), invalid
     lam, by_reml = model.smoothing, model.smoothing is None and model.criterion == "reml"
     model, converged, settled = model._replace(smoothing=None), True, True
     problem = Problem(design, sample.weights, sample.y, sample.n, penalty_of(model, sample.y.dtype))
     if lam is None:
         lam, converged, settled = best_smoothing(problem, model.penalised.sum(0) > 0, str(model.criterion), fallback)
-    solution, lost = solve_at(problem, jnp.where(lam >= 0, lam, 1), solver, fallback, save_for_backward)
+    solution, lost = solve_at(problem, jnp.where(lam >= 0, lam, 1), solver, fallback, keep_for_gradient)
     solution = solution._replace(converged=solution.converged & converged, settled=solution.settled & settled)
     smoothing = _smoothing(model, lam, lost)
     if by_reml:
@@ -45,7 +45,8 @@ def factorise(model: Model, design: Design, sample: Sample, solver: Solver) -> t
     """For designs that have several responses, and their λ given. Also which are invalid."""
     invalid, lam, model = _invalid(model, design, sample), model.smoothing, model._replace(smoothing=None)
     penalty = None if lam is None else total_penalty(model, lam)
-    projector = solve.factorise(*with_penalty(design, sample.weights, sample.y, penalty)[:2], solver)
+    design, weights, _ = with_penalty(design, sample.weights, sample.y, penalty)
+    projector = solve.factorise(design, weights, solver)
     smoothing = None if lam is None or penalty is None else _smoothing(model, lam, lost_df(projector.factor, penalty))
     return projector, Factorisation(model, projector.factor, projector.null_tolerance, smoothing), invalid
 

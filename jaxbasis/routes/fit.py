@@ -17,8 +17,10 @@ from jaxbasis.solvers.solver import Solver
 def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
     """For one dataset, or datasets on their own x, this calls `fit_each(model, data, solver, fallback=False)`.
 
-    It calls that again with `fallback=True` for any dataset that is left unsettled. Two kinds of call have a quicker
-    way to the same answers: responses that share a design, and very long data.
+    It calls that again with `fallback=True` for any dataset that is not yet settled: answered to full accuracy.
+
+    For many y on one x, it first calls `shared = factor_designs(model, data, QR())` once, and then
+    `fit_responses((shared, model), data)` for each chunk of y. Very long data goes through in blocks of rows.
     """
     call, shared = shared_design_routes(call, model, data, solver)
     if not shared and long_data.applies(call, model, solver):

@@ -50,12 +50,12 @@ def is_in_range(total_weight: Array) -> Array:
 
 
 def solve_at(
-    problem: Problem, lam: Array, solver: Solver, fallback: bool, save_for_backward: bool = False
+    problem: Problem, lam: Array, solver: Solver, fallback: bool, keep_for_gradient: bool = False
 ) -> tuple[Solution, Array]:
     """The solution, whose factor is that of BᵀWB + S, and its `lost_df`."""
     design, weights, y, _, penalty = problem
     total = strength(lam, penalty).sum(1)
-    found = solve(*with_penalty(design, weights, y, total), solver, fallback, save_for_backward)
+    found = solve(*with_penalty(design, weights, y, total), solver, fallback, keep_for_gradient)
     return found._replace(squares=squares_of(design, weights, y, found.coef.T)), lost_df(found.factor, total)
 
 

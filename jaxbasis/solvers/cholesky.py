@@ -53,7 +53,7 @@ class Unrefined(Cholesky):
 
 
 def _factorise(design: Design, weights: Array, weighted_y: Array) -> tuple[Projector, Float[Array, "p batch"]]:
-    gram, bty = design.normal(weights, weighted_y)  # BᵀWB and BᵀWy
+    gram, bty = design.normal(weights, weighted_y)  # BᵀWB, by diagonals: gram[:, 0] is the main one. And BᵀWy.
     factor, z, condition = cholesky(gram, bty, _least_pivots(design, weights, gram))
     return Projector(factor, jnp.zeros_like(condition), condition=condition, diagonal=gram[:, 0].T), z
 

@@ -59,7 +59,7 @@ def project(
     z = projector.coordinates(design, weights, y) if z is None else z
     yty = (weighted(weights, y) * y).sum(1)
     explained_by_mean, level, z_less_level = _split_off_mean(design, y, projector, z)
-    coef = projector.factor.backward(z_less_level) + level  # ω = R⁻¹z
+    coef = projector.factor.backward(z_less_level) + level  # ω = R⁻¹z. The level is 0 but for B-splines under QR.
     squares = Squares(rss=yty - (z**2).sum(0), null=yty - explained_by_mean, total=yty)
 
     # Iterative refinement, ω += (BᵀWB)⁻¹BᵀW(y − Bω), restores the digits that rounding took.

@@ -20,7 +20,7 @@ from jaxbasis.solvers.triangular import Triangular
 
 
 def solve(
-    design: Design, weights: Array, y: Array, solver: Solver, fallback: bool, save_for_backward: bool = False
+    design: Design, weights: Array, y: Array, solver: Solver, fallback: bool, keep_for_gradient: bool = False
 ) -> Solution:
     """Weighted least squares for a batch. Weights and y are finite, and a row that is left out has weight 0.
 
@@ -28,8 +28,9 @@ def solve(
     """
     shape = (datasets((design, weights, y)), y.shape[1])
     weights, y = jnp.broadcast_to(weights, shape), jnp.broadcast_to(y, shape)
+    # By default this is `Cholesky.minimise`. What follows only gives its answer a derivative.
     solution = solver.minimise(*lax.stop_gradient((design, weights, y)), fallback)
-    solution = worth_keeping(solution) if save_for_backward else solution
+    solution = worth_keeping(solution) if keep_for_gradient else solution
     coef, squares = with_derivative(
         _solution_rule, (solution.coef, solution.squares), solution.factor, design, weights, y
     )
