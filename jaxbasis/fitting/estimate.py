@@ -118,8 +118,8 @@ def assess(
     invalid |= ~jnp.isfinite(squares.rss + squares.total)
     counts = rank_and_status(factorisation, live, sample.n, invalid, jnp.asarray(converged))
     squares = squares if factorisation.model.intercept else squares._replace(null=squares.total)
-    # A mean is fitted to an eps or two, so less of it is allowed for.
-    floor = sample.floor(squares.null + squares.total / 16)
+    # A mean is fitted to an eps or two, so less of it is allowed for. An allowance for rounding has no derivative.
+    floor = lax.stop_gradient(sample.floor(squares.null + squares.total / 16))
     return gaussian_statistics(squares, floor, sample.n, sample.log_weights, *counts, factorisation.added_df)
 
 
