@@ -21,7 +21,7 @@ def check(basis, x, y, narrow_x=None, narrow=jnp.asarray, **options):
     assert (abs(apart).max(-1) <= 1e-3 * np.nanstd(y, -1)).all()
 
 
-@slow(after=6)
+@slow(after=2)
 @reference.needed
 @pytest.mark.parametrize("case", [c for c in reference.CASES if c["mode"] != "sweep"], ids=lambda case: case["id"])
 def test_reference_fits(case):
@@ -79,7 +79,7 @@ def test_errors_survive_where_their_squares_do_not(unit):
     np.testing.assert_allclose(np.array(narrow.interval(5.0), float) / unit, exact.interval(5.0), 1e-5)
 
 
-@slow(after=1)
+@slow
 @pytest.mark.parametrize("criterion", ["aicc", "loocv"])
 @pytest.mark.parametrize("own_x", [False, True])
 def test_noise_of_a_few_steps_of_float32_is_still_noise(own_x, criterion):

@@ -89,6 +89,7 @@ def test_a_variable_beside_its_own_spline():
     close(both.aic, least_squares(like_bs(U, np.quantile(U, [1 / 3, 2 / 3])), V)[2])
 
 
+@slow(after=10)
 @pytest.mark.parametrize(
     "basis",
     [

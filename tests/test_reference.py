@@ -50,6 +50,7 @@ def check_uncertainty(fit, expected, tolerance):
             assert float(row.split()[-1]) == pytest.approx(linear["p_value"], rel=1e-3, abs=0)
 
 
+@slow(after=10)
 @pytest.mark.parametrize("case", reference.cases(penalised=False) + reference.cases(penalised=True))
 def test_fits_match_r(case):
     x, y, weights = reference.problem(case)
@@ -106,7 +107,7 @@ def test_every_candidate_of_a_sweep_matches_r(case):
         check(fit, expected, fit.predict(x), fit.predict(expected["predict"]["x"]))
 
 
-@slow(after=5)
+@slow(after=2)
 @pytest.mark.parametrize("case", reference.cases(penalised=False))
 def test_descent_agrees_with_the_closed_form(case):
     x, y, weights = reference.problem(case)
@@ -115,7 +116,7 @@ def test_descent_agrees_with_the_closed_form(case):
     assert np.all(both.gap < 1e-6) and np.all(both.descent.status == both.closed_form.status)
 
 
-@slow(after=2)
+@slow(after=1)
 @pytest.mark.parametrize("case", reference.cases(penalised=False))
 def test_descent_agrees_in_float32(case):
     x, y, weights = reference.problem(case)
@@ -154,6 +155,7 @@ def test_nist_digits_are_near_those_of_numpy_qr(name):
     assert fit.sigma == pytest.approx(certified["residual_sd"], rel=1e-9, abs=1e-8 * (name == "Wampler1"))
 
 
+@slow(after=2)
 @pytest.mark.parametrize("case", [each for p in (False, True) for each in reference.cases(penalised=p, gaussian=False)])
 def test_families_match_r(case):
     x, y, _ = reference.problem(case)
@@ -176,6 +178,7 @@ def test_families_match_r(case):
         close(fit.term_edf[smooth["term"]], smooth["edf"], tolerance)
 
 
+@slow(after=2)
 @pytest.mark.parametrize("case", reference.models("tests", "meaning"))
 def test_formulas_match_mgcv(case):
     table, expected = pd.read_csv(reference.FOLDER / case["data"]), case["expect"]

@@ -28,7 +28,7 @@ def test_a_grid_search_over_a_pipeline_finds_the_better_basis():
 
 
 # One check fits 11 coefficients to 11 rows without noise, which is rightly called saturated.
-@slow(after=37)
+@slow(after=12)
 @pytest.mark.filterwarnings("ignore:.*SATURATED:jaxbasis.FitWarning")
 @parametrize_with_checks([BasisRegressor()])
 def test_the_contract(estimator, check):

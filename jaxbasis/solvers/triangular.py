@@ -49,12 +49,10 @@ class Triangular(NamedTuple):
     def square(self) -> Float[Array, "p p batch"]:
         return to_square(self._rows)
 
-    @traced_once
     def backward(self, values: Float[Array, "p *columns batch"]) -> Float[Array, "p *columns batch"]:
         """R⁻¹v."""
         return _substitute(self._rows, values)
 
-    @traced_once
     def forward(self, values: Float[Array, "p batch"]) -> Float[Array, "p batch"]:
         """R⁻ᵀv. Read from its last row and column, Rᵀ is upper triangular too."""
         row, diagonal = np.indices(self.band.shape[1:])

@@ -99,7 +99,7 @@ def test_knots_that_the_designs_share_stay_shared():
     assert jb.fit(jb.BSpline(df=5), X[0], Y[0], weights=WEIGHTS[:, None]).basis.knots.shape == (2,)
 
 
-@slow(after=1)
+@slow
 @pytest.mark.parametrize("wrap", [np.asarray, jnp.asarray])
 @pytest.mark.parametrize("criterion", ["aicc", "loocv"])
 def test_candidates_are_factored_once_for_each_design(x64, wrap, criterion):

@@ -32,6 +32,7 @@ def test_host_data(layout, dtype, tolerance):
     check_each(fit, x, y, tolerance=tolerance)
 
 
+@slow(after=3)
 @pytest.mark.parametrize("layout", ["shared", "gaps", "own"])
 @pytest.mark.parametrize(("wide", "tolerance"), [(False, 1e-4), (True, 1e-10)])
 def test_traced_data(layout, wide, tolerance):

@@ -33,7 +33,7 @@ def test_scores_and_winners_equal_a_loop(layout, convert, tolerance):
     close(chosen[-1].fit.coef, fits[best][0], tolerance)
 
 
-@slow(after=4)
+@slow(after=2)
 @pytest.mark.parametrize(
     "family",
     [

@@ -118,6 +118,7 @@ def test_mistakes_raise(basis, chunks, error, message):
         jb.fit_stream(basis, chunks)
 
 
+@slow(after=1)
 @pytest.mark.parametrize("unit", [1e-250, 1e250])
 def test_a_long_y_may_be_of_any_size(unit):
     rng = np.random.default_rng(0)

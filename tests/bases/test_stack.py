@@ -102,6 +102,7 @@ def test_a_stack_under_jit_and_its_gradient(x64):
     close(slope, -2 * np.outer(y - columns @ coef, coef[1:]))
 
 
+@slow(after=3)
 @pytest.mark.parametrize("kind", TERMS)
 def test_the_program_does_not_grow_with_the_number_of_like_terms(kind):
     def equations(count):

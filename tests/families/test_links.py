@@ -66,7 +66,7 @@ def glm(family, y, offset, weights=None):
         return found, found.null_deviance
 
 
-@slow(after=4)
+@slow(after=2)
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
 def test_each_link_matches_statsmodels(family):
     y, options = draw(family)
@@ -115,7 +115,7 @@ def test_gradients_match_differences(x64, family, basis):
     close(jit(jax.grad(loss))(X) @ direction, central_difference(loss, X, direction, 1e-4), 1e-3)
 
 
-@slow(after=1)
+@slow
 @pytest.mark.parametrize("family", FAMILIES[:5], ids=str)
 def test_a_smooth_is_at_the_optimum_of_its_penalised_deviance(family):
     (y, *_), options = draw(family)

@@ -11,7 +11,7 @@ X, Y = curves(gaps=0.1)
 SPLINE = jb.BSpline(knots=[3, 5, 7])
 
 
-@slow(after=3)
+@slow(after=1)
 @pytest.mark.parametrize(
     "optimizer",
     [None, optax.adam(0.02), optax.sgd(0.3), optax.lbfgs()],
@@ -43,7 +43,7 @@ def test_a_failing_optimiser_is_reported(solver):
     close(both.gap, np.sqrt(np.nanmean(apart**2, 1)) / np.nanstd(Y, 1))
 
 
-@slow(after=3)
+@slow(after=1)
 @pytest.mark.parametrize(
     "basis",
     [
