@@ -160,7 +160,7 @@ TRACED = {
 @slow
 def test_the_calls_reach_every_kernel_and_none_has_to_be_compiled():
     source = "".join(path.read_text(encoding="utf-8") for path in Path(jb.__file__).parent.rglob("*.py"))
-    kernels = set(re.findall(r"(?:Kernel|return _at_points)\((?:\w+\.)?(\w+)", source)) - {"function"}
+    kernels = set(re.findall(r"(?:Kernel|return _at_points)\(\s*(?:\w+\.)?(\w+)", source)) - {"function"}
     only_traced = {"best_of_groups", "_or_fallback"}
     with jax.default_device("cpu"), compiling("never"), quietly(), programs() as ran, compilations() as compiled:
         for call, _ in CALLS.values():

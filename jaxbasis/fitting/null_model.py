@@ -50,5 +50,9 @@ def null_level(family: ExponentialFamily, data: Observations, wanted: bool) -> F
     exposure = divide((data.weights * jnp.exp(jnp.minimum(signed - top, 0))).sum(1), data.weights.sum(1))
     shift = -top[:, 0] if link.is_power else top[:, 0] + jnp.log(exposure) * family.has_default_link
     start = lax.stop_gradient(level - jnp.where(exposure > 0, shift, 0))
-    level = loops.while_loop(lambda s: (usable & (s[1] > 1e-4)).any() & (s[2] < 50), step, (start, 1 + 0 * start, 0))[0]
+    # Offsets may lie hundreds of steps apart. A search that tends to the end of the range is there after 50.
+    most = 50 if family.takes_any_y else 2000
+    level = loops.while_loop(lambda s: (usable & (s[1] > 1e-4)).any() & (s[2] < most), step, (start, 1 + 0 * start, 0))[
+        0
+    ]
     return level + newton_step(data, level)[0]

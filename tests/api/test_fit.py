@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
-from tests.oracles import close, curves, least_squares, like_bs, quietly
+from tests.oracles import close, curves, least_squares, like_bs, quietly, slow
 
 KNOTS = [3, 5, 7]
 SPLINE = jb.BSpline(knots=KNOTS)

@@ -246,6 +246,14 @@ def test_information_that_is_out_of_range_is_not_called_usable():
     assert list(fit.status) == [jb.Status.NOT_CONVERGED, jb.Status.NOT_CONVERGED, jb.Status.OK]
 
 
+@slow
+@pytest.mark.parametrize("link", ["probit", "logit"])
+def test_a_constant_explains_nothing_however_wide_the_offset(link):
+    offset = np.linspace(-150, 150, 150)
+    y = np.random.default_rng(0).normal(0, 4, 150) < offset
+    assert abs(jb.fit(jb.Polynomial(degree=0), X, y, offset=offset, family=jb.Binomial(link)).r_squared) < 1e-8
+
+
 def test_an_interval_that_crosses_the_pole_of_the_inverse_link_is_unbounded():
     lower, upper = LINKS["inverse"].interval(np.array([1.0, -1, -4]), np.array([2.0, 4, 1]))
     close([lower, upper], [[0.5, 0.25, -np.inf], [1, np.inf, -0.25]])
