@@ -60,6 +60,13 @@ def decided(flags: Any) -> Any:
     return lax.optimization_barrier(jnp.stack([jnp.zeros_like(flags), flags]).argmax(0)) == 1
 
 
+def first_flagged(flags: Array, count: int) -> Array:
+    """The positions of the first `count` flags that are set. If there are fewer, the first is repeated."""
+    # jax 0.12.2 cannot lower a traced `fill_value` under two `vmap`s.
+    index = jnp.flatnonzero(flags, size=count, fill_value=-1)
+    return jnp.where(index < 0, flags.argmax(), index)
+
+
 def eps(array: Any) -> float:
     return float(jnp.finfo(array.dtype).eps)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbasis.core.arrays import first_flagged
 from jaxbasis.core.pytree import Tree, choose, choose_last
 from jaxbasis.core.tracing import as_written, inlined
 
@@ -44,7 +44,7 @@ def until_done(
         active = going(state)
         if block >= len(active):
             return (choose_last if last else choose)(active, advance(slice(None), state), state)
-        index = jnp.flatnonzero(active, size=block, fill_value=active.argmax())
+        index = first_flagged(active, block)
         at = (..., index) if last else index
         moved = advance(index, jax.tree.map(lambda leaf: leaf[at], state))
         return jax.tree.map(lambda old, new: old.at[at].set(new), state, moved)

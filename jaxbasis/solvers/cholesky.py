@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import einsum
+from jaxbasis.core.arrays import einsum, first_flagged
 from jaxbasis.core.pytree import take_datasets
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Band, Design, to_band, to_square
@@ -125,7 +125,7 @@ def _fall_back(solution: Solution, design: Design, weights: Array, y: Array) -> 
     block = min(max(_FALLBACK_BLOCK // (n * design.size), 1), -(-count // 8))
 
     def step(solution: Solution) -> Solution:
-        index = jnp.flatnonzero(~solution.settled, size=block, fill_value=solution.settled.argmin())
+        index = first_flagged(~solution.settled, block)
         # Only the observed information can have negative weights, which QR cannot take.
         mended = QR().minimise(take_datasets(design, index), jnp.maximum(weights[index], 0), y[index], fallback=False)
         return jax.tree.map(lambda old, new: old.at[index].set(new), solution, mended)
