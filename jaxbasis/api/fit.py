@@ -45,6 +45,6 @@ def fit(
     call, model, data = options.problem(basis, x, y, weights, offset)
     reported = run_fit(call, model, data, solver)
     # Kernels see a flat list of datasets. `restore` gives their results the shape of the user's batch.
-    result = Fit._of(_reported=call.restore(reported))
+    result = Fit(call.restore(reported))
     checks.warn_of_trouble(call, result.status)
     return result

@@ -23,4 +23,4 @@ def load(path: Place, functions: Functions | None = None) -> Any:
 
 def load_with_notes(path: Place, functions: Functions | None = None) -> tuple[tuple[Any, ...], Any]:
     contents, notes = saving.read(path, functions)
-    return tuple(Selection(*each) if isinstance(each, Selected) else Fit(each) for each in contents), notes
+    return tuple(Selection(each) if isinstance(each, Selected) else Fit(each) for each in contents), notes

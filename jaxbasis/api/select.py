@@ -18,7 +18,7 @@ from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.results.selection import Selection
 from jaxbasis.routes.select import run_select
-from jaxbasis.selection.choice import best_of_groups
+from jaxbasis.selection.choice import Selected, best_of_groups
 from jaxbasis.selection.select import Winners
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
@@ -76,6 +76,6 @@ def select(
     choice = Kernel(best_of_groups, (criterion, tuple(each.positions for each in members)))
     choice = call.map(choice, winners, Data(()), cost=1) if call.traced else choice(winners, Data(()))
     kept = tuple(each if criterion in SQUARES else each._replace(scores=None) for each in winners)
-    result = Selection(criterion, *call.restore((choice, kept)), members)
+    result = Selection(Selected(criterion, *call.restore((choice, kept)), members))
     checks.warn_of_trouble(call, result.status)
     return result

@@ -15,6 +15,7 @@ from jax.interpreters import ad, batching, mlir
 
 from jaxbasis import evaluator
 from jaxbasis.core.pytree import Tree
+from jaxbasis.core.tracing import standard_promotion
 
 _KEPT = "jaxbasis_kept"
 
@@ -30,6 +31,7 @@ def with_derivative(rule: Callable[..., Any], value: Tree, *arguments: Any) -> T
     values, value_structure = jax.tree.flatten(value)
     others, structure = jax.tree.flatten(arguments)
 
+    @standard_promotion
     def flat_rule(primals: Sequence[Any], moving: dict[int, Any]) -> list[Any]:
         def arguments_at(changed: dict[int, Any]) -> Any:
             return structure.unflatten([changed.get(i, primals[i]) for i in range(len(values), len(primals))])

@@ -35,6 +35,17 @@ def as_written(function: Function) -> Function:
     return _with_jit(function, True)
 
 
+def standard_promotion(function: Function) -> Function:
+    """Kernels mix flags with floats and broadcast on purpose, however strict the caller has asked JAX to be."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            return function(*arguments, **keywords)
+
+    return wrapped  # pyright: ignore[reportReturnType]
+
+
 def traced_once(function: Function, static: tuple[int, ...] = ()) -> Function:
     """A function that kernels call often with the same shapes. Its trace, and its derivative's, are then reused."""
     return as_written(jax.jit(inlined(function), static_argnums=static))  # pyright: ignore[reportReturnType]

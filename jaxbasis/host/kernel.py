@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxbasis.core.pytree import Data
-from jaxbasis.core.tracing import inlined
+from jaxbasis.core.tracing import inlined, standard_promotion
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Kernel:
     function: Callable[..., Any]
     options: tuple[Any, ...] = ()
 
+    @standard_promotion
     @inlined
     def __call__(self, parameters: Any, data: Data) -> Any:
         return self.function(parameters, data, *self.options)

@@ -3,7 +3,6 @@
 import math
 from typing import Any, TypeVar
 
-import jax
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -32,7 +31,7 @@ def one_dataset(name: str, result: Result, *kinds: type[Batched]) -> Result:
         raise ValueError(
             f"{name} holds datasets of shape {result.shape}. Pick one, as in {name}[0], or use plot.batch."
         )
-    return jax.device_get(result)
+    return result._on_host()
 
 
 def _figure(**options: Any) -> Any:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -78,7 +77,7 @@ def batch(
     numbers = y if y is None or is_sparse(y) else as_response(y)
     drawn, read = [], {}
     for place, (index, _) in enumerate(named):
-        one = jax.device_get(result[index])
+        one = result[index]._on_host()
         basis, winner = _winner(one)
         if (key := tuple(term.cols for term in basis.terms)) not in read:
             read[key] = _only_variable(basis, x)

@@ -10,23 +10,17 @@ from jaxtyping import Float, Int
 
 from jaxbasis import saving
 from jaxbasis.core.arrays import is_readable, is_traced, namespace
-from jaxbasis.core.pytree import Data, Module
+from jaxbasis.core.pytree import Data
 from jaxbasis.families.family import Family
 from jaxbasis.fitting.criteria import Statistics
 from jaxbasis.fitting.status import Status
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import float_type
+from jaxbasis.results.pytree import BatchedTree
 
 
-class Batched(Module):
-    """A pytree whose arrays all start with an axis per batch axis, of length 1 where the datasets share them."""
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, ...]:
-        """The batch shape: `()` for one dataset."""
-
+class Batched(BatchedTree):
     @property
     @abstractmethod
     def _statistics(self) -> Statistics: ...
@@ -37,9 +31,8 @@ class Batched(Module):
         """The family of the noise."""
 
     @property
-    def _contents(self) -> Any:
-        """What a file holds."""
-        raise NotImplementedError
+    def _xp(self) -> Any:
+        return namespace(self._held)
 
     def _each(self, array: Any) -> Any:
         """An array as users see it: with the whole batch shape, and on the host a scalar if it has no axes."""
@@ -50,7 +43,7 @@ class Batched(Module):
 
     def _run(self, kernel: Kernel, parameters: Any, cost: int) -> Any:
         """Run a kernel that needs no data, and holds about `cost` numbers a dataset, on parts of this result."""
-        traced = namespace(self) is not np
+        traced = self._xp is not np
         call = Call(self.shape, 1, float_type([self._statistics.rss], traced=traced), traced)
         return call.restore(call.map(kernel, call.flatten(parameters), Data(()), cost=-(-cost // call.length)))
 
@@ -58,7 +51,7 @@ class Batched(Module):
         """The result for some of the datasets, indexed as an array of the batch shape would be."""
         index = index if isinstance(index, tuple) else (index,)
         traced = any(is_traced(each) for each in index)
-        xp, axes = namespace(self, index if traced else ()), len(self.shape)
+        xp, axes = namespace(self._held, index if traced else ()), len(self.shape)
         # JAX would clamp an index that is out of range. NumPy raises.
         kept = (xp if traced else np).broadcast_to(False, self.shape)[index].ndim
         index = tuple(np.asarray(each) if isinstance(each, list) else each for each in index)
@@ -69,7 +62,10 @@ class Batched(Module):
                 return leaf.reshape((1,) * kept + core)
             return xp.array(xp.broadcast_to(leaf, self.shape + core)[index + (slice(None),) * len(core)])
 
-        return jax.tree.map(pick, self)
+        return type(self)(jax.tree.map(pick, self._contents))
+
+    def _on_host(self) -> Self:
+        return type(self)(jax.device_get(self._contents))
 
     def __len__(self) -> int:
         if not self.shape:

@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxbasis.bases.basis import Basis, textbook_matrix
-from jaxbasis.core.arrays import eps, namespace
+from jaxbasis.core.arrays import eps
 from jaxbasis.core.pytree import Data
 from jaxbasis.designs.model import Model
 from jaxbasis.families.robust import Robust
+from jaxbasis.fitting.criteria import Statistics
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported
 from jaxbasis.fitting.status import has_answer
 from jaxbasis.host import shapes
@@ -29,24 +30,25 @@ from jaxbasis.results.to_scipy import as_scipy_spline
 class Fit(Curves):
     """One basis fitted to a dataset or a batch. It is a pytree, keeps no data, and has the batch shape in front."""
 
-    _reported: Reported
+    _held: Reported
+    _contents: Reported
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The batch shape: `()` for one dataset."""
-        return self._reported.coef.shape[:-1]
+        return self._held.coef.shape[:-1]
 
     @property
-    def _contents(self) -> Reported:
-        return self._reported
+    def _statistics(self) -> Statistics:
+        return self._held.estimate.statistics
 
     @property
     def _estimate(self) -> Estimate:
-        return self._reported.estimate
+        return self._contents.estimate
 
     @property
     def _factorisation(self) -> Factorisation:
-        return self._reported.estimate.factorisation
+        return self._estimate.factorisation
 
     @property
     def _model(self) -> Model:
@@ -60,13 +62,13 @@ class Fit(Curves):
     @property
     def coef(self) -> Float[Any, "*batch p"]:
         """The constant, then the coefficients of each term's textbook columns, in the user's units."""
-        return self._reported.coef
+        return self._held.coef
 
     @property
     def coef_se(self) -> Float[Any, "*batch p"]:
         """The standard errors of `coef`, which are Bayesian under a penalty, and NaN for a dropped column."""
         errors = times_each(self._error_scale, self._unit_covariance(whole=False), 1)
-        return namespace(self).where(self.dropped, np.nan, errors)
+        return self._xp.where(self.dropped, np.nan, errors)
 
     @property
     def cov(self) -> Float[Any, "*batch p p"]:
@@ -110,7 +112,7 @@ class Fit(Curves):
     @property
     def dropped(self) -> Bool[Any, "*batch p"]:
         """Which columns were left out, as collinear with earlier ones or as padding. Their coefficients are 0."""
-        return self._each(self._reported.dropped)
+        return self._each(self._held.dropped)
 
     @property
     def rank(self) -> Int[Any, "*batch"]:
@@ -125,7 +127,7 @@ class Fit(Curves):
     @property
     def sigma2_ml(self) -> Float[Any, "*batch"]:
         """rss / n: for Gaussian noise, the maximum-likelihood estimate of σ²."""
-        return self._each(self.rss / namespace(self).maximum(self.n, 1).astype(self.rss.dtype))
+        return self._each(self.rss / self._xp.maximum(self.n, 1).astype(self.rss.dtype))
 
     @property
     def r_squared(self) -> Float[Any, "*batch"]:
@@ -155,13 +157,13 @@ class Fit(Curves):
     @property
     def steps(self) -> Int[Any, "*batch"] | None:
         """How many steps `Descent` or `optimize_basis` took. None for a closed-form fit."""
-        record = self._reported.estimate.progress or self._model.tuning
+        record = self._held.estimate.progress or self._model.tuning
         return None if record is None else self._each(record.steps)
 
     @property
     def loss_history(self) -> Float[Any, "*batch max_steps+1"] | None:
         """With `Descent(history=True)`: the rss at the start and after each step, then NaN."""
-        progress = self._reported.estimate.progress
+        progress = self._held.estimate.progress
         return None if progress is None else progress.losses
 
     def design_matrix(self, x: Any) -> Float[Any, "*batch n p"]:
@@ -218,7 +220,7 @@ class Fit(Curves):
 
     def summary(self) -> Summary:
         """Coefficients, terms and criteria as text, much as R prints them. For a batch, a few lines on them all."""
-        return summarise(jax.device_get(self))
+        return summarise(self._on_host())
 
     def to_scipy(self) -> Any:
         """The curve as a `scipy.interpolate.BSpline`, for splines and polynomials of one variable, or a sum of them.
@@ -226,7 +228,7 @@ class Fit(Curves):
         It is the same outside the boundary too, but has some value where `predict` has NaN. A batch must share its
         knots. Dates are in days since 1970, and the curve is on the link scale.
         """
-        return as_scipy_spline(jax.device_get(self._reported.estimate))
+        return as_scipy_spline(jax.device_get(self._estimate))
 
     def __repr__(self) -> str:
         family = "" if self.family.is_least_squares else f"{self.family}, "

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float, Int
@@ -28,15 +27,13 @@ from jaxbasis.solvers.triangular import Triangular
 class Winner(Curves):
     """The curves of a winner that is still padded to the size of its rivals, so that all winners share kernels."""
 
-    _padded: Estimate
-
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._padded.coef.shape[:-1]
+        return self._held.coef.shape[:-1]
 
     @property
     def _estimate(self) -> Estimate:
-        return self._padded
+        return self._held
 
 
 class Selection(Batched):
@@ -45,10 +42,25 @@ class Selection(Batched):
     Where no candidate is usable, `best` is −1, `status` says why, and `edf`, `rss` and predictions are NaN.
     """
 
-    criterion: str = eqx.field(static=True)
-    _choice: Choice
-    _winners: tuple[Winners, ...]
-    _members: tuple[Members, ...] = eqx.field(static=True)
+    _held: Selected
+    _contents: Selected
+
+    @property
+    def criterion(self) -> str:
+        """What the candidates were scored by."""
+        return self._held.criterion
+
+    @property
+    def _choice(self) -> Choice:
+        return self._held.choice
+
+    @property
+    def _winners(self) -> tuple[Winners, ...]:
+        return self._contents.winners
+
+    @property
+    def _members(self) -> tuple[Members, ...]:
+        return self._held.members
 
     @property
     def scores(self) -> Float[Any, "*batch candidates"]:
@@ -70,8 +82,16 @@ class Selection(Batched):
         return self._choice.statistics
 
     @property
-    def _contents(self) -> Selected:
-        return Selected(self.criterion, self._choice, self._winners, self._members)
+    def _mappable(self) -> Selected:
+        """Repeated for each dataset, the factorisations of all the candidates might not fit in memory."""
+
+        def own(winners: Winners) -> Winners:
+            with_axis = jax.tree.map(
+                lambda a: a[(slice(None),) * len(self.shape) + (None,)], self._factorisation(winners)
+            )
+            return winners._replace(factorisations=with_axis)
+
+        return self._held._replace(winners=tuple(map(own, self._winners)))
 
     @property
     def family(self) -> Family:
@@ -81,7 +101,7 @@ class Selection(Batched):
     @property
     def akaike_weights(self) -> Float[Any, "*batch candidates"]:
         """exp(−score / 2), scaled to sum to 1. A GCV or LOOCV score counts as n log(score), as on AIC's scale."""
-        xp, rooted = namespace(self), self._winners[0].scores is not None
+        xp, rooted = self._xp, self._winners[0].scores is not None
         # The roots of squares stay in range. Not every file of format 1 holds them.
         scores = all_scores(self._winners, [each.positions for each in self._members]) if rooted else self.scores
         usable = xp.isfinite(scores)
@@ -110,7 +130,7 @@ class Selection(Batched):
 
     def _factorisation(self, winners: Winners) -> Factorisation:
         """Each dataset's winner's."""
-        xp, axis = namespace(self), len(self.shape)
+        xp, axis = self._xp, len(self.shape)
 
         def winning(leaf: Any) -> Any:
             if leaf.shape[axis] == 1:

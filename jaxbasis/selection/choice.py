@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasis.core.arrays import decided, finite_only, namespace
-from jaxbasis.core.pytree import Data
+from jaxbasis.core.pytree import Data, Module
 from jaxbasis.fitting.criteria import CRITERIA, SQUARES, Statistics, rounding_share, worst_tie
 from jaxbasis.fitting.status import Status, is_usable
 from jaxbasis.selection.select import Winners
@@ -37,13 +38,13 @@ class Members(NamedTuple):
     """Of each one's terms before they were padded. None if the user stacked them."""
 
 
-class Selected(NamedTuple):
+class Selected(Module):
     """All that a `Selection` holds."""
 
-    criterion: str
+    criterion: str = eqx.field(static=True)
     choice: Choice
     winners: tuple[Winners, ...]
-    members: tuple[Members, ...]
+    members: tuple[Members, ...] = eqx.field(static=True)
 
 
 def best_of_groups(

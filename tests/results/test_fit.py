@@ -45,8 +45,8 @@ def test_indexing_and_pickling():
 
 def test_a_shared_factor_is_kept_once_and_no_data_at_all():
     fit = jb.fit(jb.BSpline(knots=KNOTS), X, Y)
-    shapes = [leaf.shape for leaf in jax.tree.leaves(fit)]
-    assert (1, 7, 4) in shapes and max(map(np.prod, shapes)) == 12 * 7
+    held = [[size for size, stride in zip(a.shape, a.strides, strict=True) if stride] for a in jax.tree.leaves(fit)]
+    assert [7, 4] in held and max(map(np.prod, held)) == 12 * 7
 
 
 def test_a_derivative_in_one_of_several_variables():
