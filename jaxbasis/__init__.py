@@ -31,6 +31,7 @@ from jaxbasis.families.binomial import Binomial
 from jaxbasis.families.family import Family
 from jaxbasis.families.gamma import Gamma
 from jaxbasis.families.gaussian import Gaussian
+from jaxbasis.families.loss import Loss
 from jaxbasis.families.negative_binomial import NegativeBinomial
 from jaxbasis.families.poisson import Poisson
 from jaxbasis.families.quasi import QuasiBinomial, QuasiPoisson
@@ -75,6 +76,7 @@ __all__ = [
     "Gaussian",
     "Huber",
     "Linear",
+    "Loss",
     "NaturalSpline",
     "NegativeBinomial",
     "PSpline",

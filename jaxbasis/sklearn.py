@@ -101,7 +101,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             basis = basis.map_terms(lambda term: _with_knots(term, table, weights))
         check_options(y, solver := Cholesky() if self.solver is None else self.solver)
         options = read_options([basis], self.intercept, self.smoothing, self.family)
-        call, model, data = options.problem(basis, table, y.T, weights, None)
+        call, model, data = options.problem(basis, table, y.T, weights, None, solver)
         # A share's weight is its trials.
         data = data if options.family.weights_are_trials else data._replace(counts=data.weights)
         result = Fit(call.restore(run_fit(call, model, data, solver)))

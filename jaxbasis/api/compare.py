@@ -28,10 +28,12 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     for name, fit in (("smaller", smaller), ("larger", larger)):
         if not isinstance(fit, Fit):
             raise TypeError(f"{name} must be a Fit, not a {type(fit).__name__}.")
-    if smaller.family != larger.family or larger.family.is_robust:
+    if smaller.family != larger.family or larger.family.is_robust or larger.family.is_users_loss:
         raise ValueError(f"A test needs one family with a deviance, not {smaller.family} and {larger.family}.")
     common_batch([("smaller", smaller.shape), ("larger", larger.shape)], empty=True)
     xp, usable = namespace(smaller, larger), is_usable(smaller.status) & is_usable(larger.status)
+    # A fit that a constraint has moved has no known degrees of freedom.
+    usable = usable & ~xp.isnan(smaller.edf + larger.edf)
     fewer, more, scaled = _test_df(smaller), _test_df(larger), larger.family.estimates_scale
     df, n = more - fewer, larger.n.astype(more.dtype)
     residual_df, gain = larger.residual_df - (more - larger.edf), _gain(smaller, larger, usable)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxbasis.arguments import checks
+from jaxbasis.arguments.descent import check_plain
 from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.families.family import Family
@@ -41,7 +42,8 @@ def cross_check(
     checks.check_options(y, solver)
     options = read_options([basis], intercept, smoothing, family, offset)
     check_settings(None, None, tol)
-    call, model, data = options.problem(basis, x, y, weights, offset)
+    call, model, data = options.problem(basis, x, y, weights, offset, solver)
+    check_plain(solver, model, "the closed form does not, so cross_check has nothing to compare. Call fit")
     closed, descent = (run_fit(call, model, data, each) for each in (Cholesky(), solver))
     both = (
         [(each.estimate.factorisation.model, each.estimate.coef) for each in (closed, descent)],

@@ -32,17 +32,18 @@ def fit(
         y: `(..., n)`. NaN marks a missing value, here as in `x` and `weights`.
         weights: `(..., n)` precisions: row i has variance σ² / wᵢ.
         intercept: whether B has a constant column.
-        solver: how to minimise the sum of squares.
+        solver: how to minimise the sum of squares, the deviance or the loss.
         smoothing: for a basis with penalties, what chooses each dataset's λ: "reml", "gcv" or "aic". Or λ itself, from
             0 to inf: a scalar, or `(..., penalties)`.
         family: the noise, as an object such as `Binomial(link="probit")`, or by a short name: "gaussian", "poisson",
-            "negative_binomial", "gamma", "binomial", "quasipoisson", "quasibinomial", "huber" or "bisquare".
+            "negative_binomial", "gamma", "binomial", "quasipoisson", "quasibinomial", "huber" or "bisquare". Or
+            `Loss(fn)`, for a convex loss of your own.
         offset: `(..., n)`, added to Bω. For counts it is the log of the exposure.
     """
     checks.check_basis("basis", basis)
     checks.check_options(y, solver)
     options = read_options([basis], intercept, smoothing, family, offset)
-    call, model, data = options.problem(basis, x, y, weights, offset)
+    call, model, data = options.problem(basis, x, y, weights, offset, solver)
     reported = run_fit(call, model, data, solver)
     # Kernels see a flat list of datasets. `restore` gives their results the shape of the user's batch.
     result = Fit(call.restore(reported))

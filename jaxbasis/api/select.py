@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbasis.arguments import checks
 from jaxbasis.arguments.candidates import count_stacked, listed_groups, stacked_group
+from jaxbasis.arguments.descent import check_no_start, check_plain
 from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.pytree import Data
@@ -48,6 +49,7 @@ def select(
     """
     checks.check_criterion(criterion, family := as_family(family))
     checks.check_options(y, solver)
+    check_no_start(solver)
     stacked = isinstance(candidates, Basis)
     bases, count = ([candidates], count_stacked(candidates)) if stacked else (checks.check_candidates(candidates), 0)
     options = read_options(bases, intercept, smoothing, family, offset)
@@ -59,6 +61,8 @@ def select(
         found = [stacked_group(options.model(bases[0], len(call.batch), stacked), count, data)]
     else:
         found = list(listed_groups(bases, data, options, len(call.batch)))
+    for each in found:
+        check_plain(solver, each.models, "select has no criterion for such fits. Call fit")
     largest = max(each.models.size for each in found) if criterion == "aicc" and not family.estimates_scale else 0
 
     def run(call: Call) -> list[Winners]:

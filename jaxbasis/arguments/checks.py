@@ -56,7 +56,7 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
 def check_criterion(criterion: Any, family: Family) -> None:
     check_choice("criterion", criterion, (*CRITERIA, "loocv"))
     named = f"family={str(family)!r}"
-    if family.is_robust:
+    if family.is_robust or family.is_users_loss:
         raise ValueError(f"{named} has no likelihood, so no criterion can choose among its fits. Call fit.")
     if not family.has_likelihood and criterion != "gcv":
         raise ValueError(f"{named} has no likelihood, and so no {criterion}. Choose by the criterion 'gcv'.")

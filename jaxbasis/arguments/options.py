@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbasis.arguments.descent import check_descent
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.core.arrays import namespace
@@ -16,6 +17,8 @@ from jaxbasis.host.call import Call
 from jaxbasis.host.inputs import prepare
 from jaxbasis.host.shapes import with_axes
 from jaxbasis.smoothing.criteria import SMOOTHING_CRITERIA
+from jaxbasis.solvers.descent import Descent
+from jaxbasis.solvers.solver import Solver
 
 
 class Options(NamedTuple):
@@ -27,16 +30,24 @@ class Options(NamedTuple):
     has_offset: bool
 
     def read(
-        self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False
+        self, bases: Sequence[Basis], x: Any, y: Any, weights: Any, offset: Any, stacked: bool = False, init: Any = None
     ) -> tuple[list[Any], Data, Call]:
         """As `prepare`."""
-        bases, data, call = prepare(bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset)
-        return bases, data if self.family.is_glm else call.less_offset(data), call
+        bases, data, call = prepare(
+            bases, x, y, weights, stacked=stacked, smoothing=self.smoothing, offset=offset, init=init
+        )
+        return bases, call.less_offset(data) if self.family.is_location else data, call
 
-    def problem(self, basis: Basis, x: Any, y: Any, weights: Any, offset: Any) -> tuple[Call, Model, Data]:
+    def problem(
+        self, basis: Basis, x: Any, y: Any, weights: Any, offset: Any, solver: Solver | None = None
+    ) -> tuple[Call, Model, Data]:
         """One basis and the user's data, as kernels take them."""
-        (basis,), data, call = self.read([basis], x, y, weights, offset)
-        return call, call.flatten(self.model(basis, len(call.batch))), data
+        init = solver.init if isinstance(solver, Descent) else None
+        init = None if init is None else arguments.floats("init", init)
+        (basis,), data, call = self.read([basis], x, y, weights, offset, init=init)
+        model = self.model(basis, len(call.batch))
+        check_descent(solver, model)
+        return call, call.flatten(model), data
 
     def model(self, basis: Basis, batch_axes: int, stacked: bool = False) -> Model:
         """`basis` has its levels, and that many batch axes, and one of candidates if it is `stacked`."""
@@ -63,7 +74,7 @@ def read_options(
     intercept = arguments.flag("intercept", intercept)
     family = as_family(family)
     if isinstance(smoothing, str) and smoothing.lower() in SMOOTHING_CRITERIA:
-        allowed = () if family.is_robust else ("reml",) if family.is_glm else SMOOTHING_CRITERIA
+        allowed = SMOOTHING_CRITERIA if family.is_least_squares else ("reml",) if family.is_glm else ()
         if smoothing.lower() not in allowed and any(basis.is_penalised for basis in bases):
             way = (
                 "Use 'reml', or give λ"

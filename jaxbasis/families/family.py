@@ -21,6 +21,8 @@ class Family:
     has_dispersion: ClassVar[bool] = False
     """Whether the variance has an unknown factor."""
     is_robust: ClassVar[bool] = False
+    is_users_loss: ClassVar[bool] = False
+    """Whether all that is known of it is a convex function to minimise."""
     is_skewed: ClassVar[bool] = False
     """Whether a short sample often shows far too little of its dispersion."""
     weights_are_trials: ClassVar[bool] = False
@@ -43,7 +45,12 @@ class Family:
     @property
     def is_glm(self) -> bool:
         """Whether it is fitted by IRLS on a deviance."""
-        return not (self.is_least_squares or self.is_robust)
+        return not (self.is_location or self.is_users_loss)
+
+    @property
+    def is_location(self) -> bool:
+        """Whether only y − η matters, in any units, so that an offset can be taken from y."""
+        return self.is_least_squares or self.is_robust
 
     @property
     def estimates_theta(self) -> bool:

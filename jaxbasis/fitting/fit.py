@@ -17,12 +17,15 @@ from jaxbasis.designs.choice import dense_design, design_for
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting import least_squares
+from jaxbasis.fitting.descent import descend_squares
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, assess, blank_unanswered, column_means
 from jaxbasis.fitting.glm import fit_glm
+from jaxbasis.fitting.loss import fit_loss
 from jaxbasis.fitting.robust import fit_robust
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.textbook import convert, is_deficient, report
 from jaxbasis.fitting.units import Units, in_own_units, is_moderate
+from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.projection import Projector
 from jaxbasis.solvers.solver import Solver
 
@@ -46,8 +49,10 @@ def estimate(
     # B, as an operator that gives Bω, Bᵀv and BᵀWB.
     design = design_for(model, sample.x, datasets((model, sample)))
     if model.family.is_least_squares:
-        solution, factorisation, invalid = least_squares.solve_each(
-            model, design, sample, solver, fallback, keep_for_gradient
+        solution, factorisation, invalid = (
+            descend_squares(solver, model, design, sample)
+            if isinstance(solver, Descent)
+            else least_squares.solve_each(model, design, sample, solver, fallback, keep_for_gradient)
         )
         statistics = assess(factorisation, design.info.live, sample, solution.squares, invalid, solution.converged)
         fitted = Estimate(factorisation, blank_unanswered(solution.coef, statistics), statistics, solution.progress)
@@ -56,14 +61,16 @@ def estimate(
         y_in_range = sample.finite or (jnp.isnan(total) | is_moderate(total, sample.y))
         settled = invalid | (solution.settled & y_in_range)
     else:
-        fitted, settled = (fit_glm if model.family.is_glm else fit_robust)(model, design, sample, solver, fallback)
+        fit_family = fit_glm if model.family.is_glm else fit_robust if model.family.is_robust else fit_loss
+        fitted, settled = fit_family(model, design, sample, solver, fallback)
     means = column_means(model, design, sample)
     return fitted._replace(factorisation=fitted.factorisation._replace(means=means)), settled
 
 
 def sample_for(model: Model, data: Data, fallback: bool) -> tuple[Sample, Units]:
     finite = fallback or model.basis.is_penalised or not model.family.is_least_squares
-    return in_own_units(sample_of(data, model.basis.arity, finite), model, always=finite)
+    sample = sample_of(data, model.basis.arity, finite)
+    return in_own_units(sample, model, always=finite) if model.family.is_location else (sample, Units())
 
 
 class SharedWork(NamedTuple):

@@ -1,15 +1,15 @@
 """Fitting a generalised linear model: find its optimum, factor the information there, assess."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbasis.core.arrays import root
 from jaxbasis.core.pytree import datasets, spread
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.families.exponential import ExponentialFamily
+from jaxbasis.fitting.descent import as_coef, descend, objective_of
 from jaxbasis.fitting.estimate import Estimate, blank_unanswered, penalty_of, rank_and_status
 from jaxbasis.fitting.glm_optimum import optimise, without_separated
 from jaxbasis.fitting.glm_statistics import glm_statistics
@@ -18,12 +18,13 @@ from jaxbasis.fitting.null_model import null_level, weighted_mean
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import Status, is_usable
 from jaxbasis.smoothing import laplace
-from jaxbasis.solvers import irls
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.irls import Observations
+from jaxbasis.solvers.objective import Objective
 from jaxbasis.solvers.separation import silent_df
 from jaxbasis.solvers.solver import Solver
+from jaxbasis.solvers.stepping import Geometry
 
 
 def fit_glm(model: Model, design: Design, sample: Sample, solver: Solver, fallback: bool) -> tuple[Estimate, Array]:
@@ -49,11 +50,12 @@ def fit_glm(model: Model, design: Design, sample: Sample, solver: Solver, fallba
         model, options, setting, sample, skip if fallback else skip | extreme, fallback
     )
     data, progress, level = setting.data, None, null_level(family, setting.data, model.spans_constant)
-    eta = data.eta(lax.stop_gradient(coef) if isinstance(solver, Descent) else coef)
     if isinstance(solver, Descent):
-        found, arrived, progress = _descend(solver, family, *lax.stop_gradient((data, eta, level)))
-        coef, converged = irls.as_root(options.linearise, data, found, kept), converged & arrived
-        eta = data.eta(coef)
+        objective, geometry = _problem(model, family, data, data.eta(coef), lax.stop_gradient(level))
+        coef, converged, progress = descend(solver, model, design, sample, objective, geometry, coef, converged, skip)
+        # The limit of a separated fit is not that under a constraint.
+        converged = converged if progress.held is None else converged & ~separation.found
+    eta = data.eta(coef)
     # Errors and edf come from the expected information.
     information = weights * family.information(eta, data.nuisance)
     information = information if data.side is None else jnp.where(separation.rows, separation.weight, information)
@@ -86,21 +88,20 @@ def _deviance(family: ExponentialFamily, data: Observations, eta: Array) -> Arra
     return 2 * (data.weights * family.half_deviance(data.y, eta, data.nuisance)).sum(1)
 
 
-def _descend(solver: Descent, family: ExponentialFamily, data: Observations, eta: Array, level: Array) -> Any:
-    """Descent on the penalised deviance, from the constant alone. The optimum's information says only when to stop."""
-    n, start = eta.shape[1], data.with_offset(level[:, None])
+def _problem(
+    model: Model, family: ExponentialFamily, data: Observations, eta: Array, level: Array
+) -> tuple[Objective, Geometry]:
+    """For `Descent`: the penalised deviance, from the constant alone. The optimum's information says when to stop."""
 
-    def problem_at(eta: Array) -> tuple[Design, Array, Array]:
-        problem = data.design, data.weights * family.information(eta, data.nuisance), 0 * eta
-        return with_penalty(*problem, data.penalty)
+    def deviance(y: Array, eta: Array, nuisance: Array) -> Array:
+        return 2 * family.half_deviance(y, eta, nuisance)
 
-    def deviance(fitted: Array, start: Array, y: Array, weights: Array, nuisance: Array, penalty: Any) -> Array:
-        loss = 2 * (weights * family.half_deviance(y, start + jnp.where(weights > 0, fitted[:n], 0), nuisance)).sum()
-        return loss if penalty is None else loss + (penalty * fitted[n:] ** 2).sum()
-
-    factor, (design, weights, _) = Cholesky().minimise(*problem_at(eta), True).factor, problem_at(start)
-    arguments = start, data.y, data.weights, data.nuisance, data.penalty
+    objective, (data, eta) = objective_of(deviance, data, level), lax.stop_gradient((data, eta))
+    start = data.with_offset(level[:, None])
+    information, weights = (data.weights * family.information(each, data.nuisance) for each in (eta, start))
+    factor = Cholesky().minimise(*with_penalty(data.design, information, 0 * eta, data.penalty), True).factor
     # With another link than the default, a step must stay short of the end of the range.
     unit = jnp.where(data.weights > 0, jnp.minimum(family.step_unit(eta), family.step_unit(start)), 1e30).min(1)
     longest = unit.astype(eta.dtype) * (1.5 if family.has_default_link else 0.5)
-    return solver.descend(design, weights, factor, level, deviance, arguments, longest)
+    size = root(_deviance(family, data, start))
+    return objective, Geometry(factor, information, weights, as_coef(model, level), size, longest)

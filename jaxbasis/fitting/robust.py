@@ -10,12 +10,14 @@ from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
 from jaxbasis.families.robust import Robust, mad_scale
 from jaxbasis.fitting.criteria import CRITERIA, Statistics, error_scale
+from jaxbasis.fitting.descent import descend_squares
 from jaxbasis.fitting.estimate import Estimate, blank_unanswered, rank_and_status, total_penalty
 from jaxbasis.fitting.least_squares import solve_each
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import has_answer
 from jaxbasis.solvers import irls
 from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.irls import Observations, Working
 from jaxbasis.solvers.rounding import rounding_squares
 from jaxbasis.solvers.solver import Solver
@@ -56,9 +58,14 @@ def fit_robust(model: Model, design: Design, sample: Sample, solver: Solver, fal
     coef, converged = irls.iterate(linearise, fixed, lax.stop_gradient(start.coef), skip, fallback)
     # The last weights again: to see that they left no column undetermined, or for another solver to check.
     last = sample._replace(weights=linearise(fixed, fixed.eta(coef)).weights)
-    check, checked, _ = solve_each(*lax.stop_gradient((model, design, last)), solver, fallback)
+    problem = lax.stop_gradient((model, design, last))
+    if isinstance(solver, Descent):
+        check, checked, _ = descend_squares(solver, *problem, irls.as_root(linearise, data, coef, kept), converged)
+        coef = check.coef
+    else:
+        check, checked, _ = solve_each(*problem, solver, fallback)
+        coef = irls.as_root(linearise, data, check.coef, kept)
     converged &= check.converged & (checked.factor.kept.sum(1) >= kept.sum(1))
-    coef = irls.as_root(linearise, data, check.coef, kept)
 
     z, scale = standardise(data, data.eta(coef))
     # Beside an outlier that is large enough, the squares of the other residuals are out of range.

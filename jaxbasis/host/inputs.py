@@ -34,6 +34,7 @@ def prepare(
     resuming: bool = False,
     smoothing: Any = None,
     offset: Any = None,
+    init: Any = None,
 ) -> tuple[list[Any], Data, Call]:
     """Read the data to which bases are to be bound or fitted.
 
@@ -41,6 +42,7 @@ def prepare(
     basis in turn. With `stacked`, the last batch axis of a basis's arrays counts candidates, not datasets. With
     `resuming`, the bases came from an earlier call, and these are more observations, which keep their origins.
     Any λ in `smoothing`, which has penalties on its last axis, have a say in the batch shape and the kind of call.
+    So have the coefficients in `init`.
     """
     given = {"y": y, "weights": weights, "offset": offset}
     bases, terms, variables = _read(bases, x, given)
@@ -51,11 +53,11 @@ def prepare(
     of_design = (
         [(name, array.shape[:-1]) for name, array in named + [each for each in response if each[0] == "weights"]]
         + [(name, shape[:-1] if stacked else shape) for name, shape in own]
-        + [("smoothing", np.shape(smoothing)[:-1])]
+        + [("smoothing", np.shape(smoothing)[:-1]), ("init", np.shape(init)[:-1])]
     )
     batch = shapes.common_batch([(name, array.shape[:-1]) for name, array in named + response] + of_design)
     designs = shapes.common_batch([*of_design, ("y", (1,) * len(batch))])
-    held = [leaf for leaf in jax.tree.leaves((bases, smoothing)) if isinstance(leaf, jax.Array)]
+    held = [leaf for leaf in jax.tree.leaves((bases, smoothing, init)) if isinstance(leaf, jax.Array)]
     traced = bool(held) or any(isinstance(array, jax.Array) for _, array in named + response)
     measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
     measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]

@@ -60,7 +60,7 @@ def leave_one_out(found: Estimate, sample: Sample) -> tuple[Float[Array, " batch
 
 
 def loocv(found: Estimate, data: Data) -> Float[Array, " batch"]:
-    """NaN where the data have not the number of rows that were fitted, or not the residuals."""
+    """NaN where the data have not the number of rows that were fitted, or not the residuals, or edf is NaN."""
     sample, units = in_own_units(sample_of(data, len(data.x)), found.factorisation.model)
     own = found._replace(
         factorisation=with_factors(found.factorisation),
@@ -70,7 +70,7 @@ def loocv(found: Estimate, data: Data) -> Float[Array, " batch"]:
     assert units.size is not None
     expected = (fitted.error_scale / units.size) ** 2 * (fitted.n - fitted.edf)
     rounding = eps(rss) * (sample.weights * sample.y**2).sum(1) + 100 * sample.floor(rss)
-    same = (sample.n == fitted.n) & ~(abs(rss - expected) > expected / 100 + rounding)
+    same = (sample.n == fitted.n) & ~(abs(rss - expected) > expected / 100 + rounding) & ~jnp.isnan(fitted.edf)
     return jnp.broadcast_to(
         jnp.where(same, units.criterion("loocv", score, sample.n), jnp.nan), (datasets((found, data)),)
     )

@@ -97,7 +97,7 @@ class Fit(Curves):
         members = self._model.membership(textbook=True).reshape((1,) * len(self.shape) + (-1, self._model.size))
         kept = (~self.dropped[..., None, :] & members).sum(-1).astype(self.coef.dtype)
         lost = 0 if self._factorisation.smoothing is None else self._factorisation.smoothing.edf_lost
-        return where_each(has_answer(self.status), kept - lost, np.nan, 1)
+        return where_each(has_answer(self.status) & ~namespace(self).isnan(self.edf), kept - lost, np.nan, 1)
 
     @property
     def corrected_edf(self) -> Float[Any, "*batch"]:
@@ -212,7 +212,7 @@ class Fit(Curves):
             raise ValueError(f"The data hold datasets of shape {call.batch}, but the fit has {self.shape}.")
         given = call.flatten(self._estimate), call.less_offset(data)
         scores = call.restore(call.map(Kernel(covariance.loocv), *given, cost=3 * self._model.size))
-        if not call.traced and np.isnan(scores).any():
+        if not call.traced and (np.isnan(scores) & ~np.isnan(self.edf)).any():
             raise ValueError(
                 "These are not the rows that were fitted. Pass the same x, y, weights and offset as to fit."
             )

@@ -62,6 +62,8 @@ def _title(fit: Any) -> str:
 
 
 def _quality(fit: Any) -> str:
+    if fit.family.is_users_loss:
+        return f"Loss: {fit.deviance:.5g}. It has no likelihood, so there are no errors or criteria."
     on = f"on {round(fit.residual_df, 2):.10g} degrees of freedom"
     if fit.family.is_robust:
         return f"MAD scale: {fit.sigma:.4g} {on}"

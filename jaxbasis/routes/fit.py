@@ -7,10 +7,12 @@ from jaxbasis.fitting.estimate import Reported
 from jaxbasis.fitting.fit import fit_each
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
+from jaxbasis.routes.descent import run_descent
 from jaxbasis.routes.memory import check_fit_memory, cost_of_smoothing
 from jaxbasis.routes.sharing import shared_design_routes, with_bound_basis
 from jaxbasis.shortcuts import long_data
 from jaxbasis.shortcuts.driver import Route, drive
+from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.solver import Solver
 
 
@@ -22,6 +24,8 @@ def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
     For many y on one x, it first calls `shared = factor_designs(model, data, QR())` once, and then
     `fit_responses((shared, model), data)` for each chunk of y. Very long data goes through in blocks of rows.
     """
+    if isinstance(solver, Descent):
+        return run_descent(call, model, data, solver)
     call, shared = shared_design_routes(call, model, data, solver)
     if not shared and long_data.applies(call, model, solver):
         return long_data.run(call, model, data, solver)
@@ -34,6 +38,6 @@ def _general_routes(call: Call, model: Model, data: Data, solver: Solver) -> lis
     cost = cost_of_smoothing(call, model) + cost_of(model, data.x)
     dense_cost = cost_of_smoothing(call, model) + 2 * model.size
     without_fallback, with_fallback = Kernel(fit_each, (solver, False)), Kernel(fit_each, (solver, True))
-    if call.traced or not solver.has_fallback:
-        return [Route(with_fallback, cost if solver.closed_form else dense_cost)]
+    if call.traced or not solver.has_fallback or model.family.is_users_loss:
+        return [Route(with_fallback, dense_cost if model.family.is_users_loss else cost)]
     return [Route(without_fallback, cost, hand_over=with_bound_basis), Route(with_fallback, dense_cost)]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxbasis.designs.model import Model, Tuning
+from jaxbasis.families.loss import Loss
 from jaxbasis.families.names import FAMILIES
 from jaxbasis.fitting.criteria import Statistics
 from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported, Smoothing
@@ -17,6 +18,7 @@ Record = dict[str, Any]
 Contents = Reported | Selected
 """Of a `Fit` or a `Selection`."""
 
+_FAMILIES = FAMILIES | {Loss.name: Loss}
 _PLAIN = "n", "rank", "edf", "status", "rss", "r_squared", "loglik", "aic", "aicc", "bic", "gcv", "deviance", "theta"
 _RENAMED = {"root_dispersion": "error_scale", "mad_scale": "sigma", "pearson_dispersion": "pearson"}
 _GROUPS: dict[str, tuple[Any, dict[str, str]]] = {
@@ -88,8 +90,9 @@ def _read_selection(record: Record, reader: Reader) -> Selected:
 
 def _write_factorisation(factorisation: Factorisation, writer: Writer) -> Record:
     model = factorisation.model
+    settings = {name: writer.value(value) for name, value in model.family.settings.items()}
     return (
-        {"basis": bases.write(model.basis, writer), "family": {"kind": model.family.name, **model.family.settings}}
+        {"basis": bases.write(model.basis, writer), "family": {"kind": model.family.name, **settings}}
         | writer.fields(model, _MODEL)
         | writer.fields(factorisation.factor, {"factor": "band"})
         | writer.fields(factorisation, _DESIGN)
@@ -99,9 +102,9 @@ def _write_factorisation(factorisation: Factorisation, writer: Writer) -> Record
 
 def _read_factorisation(record: Record, reader: Reader) -> Factorisation:
     settings = dict(record["family"])
-    if (kind := settings.pop("kind")) not in FAMILIES:
+    if (kind := settings.pop("kind")) not in _FAMILIES:
         raise unknown("family", kind)
-    family = FAMILIES[kind](**settings)
+    family = _FAMILIES[kind](**{name: reader.value(value) for name, value in settings.items()})
     basis, tuning = bases.read(record["basis"], reader), _read_group(record, "basis_search", reader)
     model = Model(basis, tuning=tuning, family=family, **reader.fields(record, _MODEL))
     return Factorisation(

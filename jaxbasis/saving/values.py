@@ -58,7 +58,7 @@ class Writer:
         if callable(value):
             name = getattr(value, "__name__", "fn")
             if self._functions.setdefault(name, value) is not value:
-                raise ValueError(f"Two terms have different functions called {name}. Give each its own name.")
+                raise ValueError(f"Two different functions are called {name}. Give each its own name.")
             return {"function": name}
         raise TypeError(f"{value!r} cannot be saved: a file has no way to hold a {type(value).__name__}.")
 
@@ -88,5 +88,5 @@ class Reader:
         if kind != "function":
             return _LABELS[kind][2](content)
         if content not in self._functions:
-            raise Refusal(f"holds a term with a function, but no code. Pass functions={{{content!r}: its function}}.")
+            raise Refusal(f"holds a function's name, but no code. Pass functions={{{content!r}: its function}}.")
         return self._functions[content]

@@ -1,184 +1,122 @@
-"""Least squares by gradient descent with optax: a check on the closed form that shares none of its arithmetic."""
+"""Gradient descent with optax: for constraints and regularisers, for minibatches, and as a check on the closed form."""
 
 import numbers
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbasis.bases import arguments
-from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide, eps, matmul, root
-from jaxbasis.core.pytree import per_dataset
-from jaxbasis.core.tracing import as_written
-from jaxbasis.designs.design import Design
-from jaxbasis.solvers.cholesky import Cholesky
-from jaxbasis.solvers.projection import centred, squares_of
-from jaxbasis.solvers.solver import Progress, Solution, Solver
-from jaxbasis.solvers.triangular import Triangular
+from jaxbasis.solvers.chains import Chain
+from jaxbasis.solvers.constrained import Constrained, Textbook
+from jaxbasis.solvers.minibatches import Minibatches
+from jaxbasis.solvers.objective import Objective
+from jaxbasis.solvers.solver import Progress, Solver
+from jaxbasis.solvers.standardised import standardised_search
+from jaxbasis.solvers.stepping import Geometry, Point, Search, run
 
 # A hundredth, and in float32 a tenth, of what `cross_check` allows.
 _DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-4}
-# The scaled loss starts at 1. An optimiser that takes it past this is diverging.
-_DIVERGED = 1e10
 
 
 @dataclass(frozen=True)
 class Descent(Solver):
-    """Minimises Σ w (y − Bω)², or a deviance, with an optax optimiser, in-graph, each dataset stopping by its own test.
+    """Minimises Σ w (y − Bω)², a deviance or a `Loss` with optax, in-graph, each dataset stopping by its own test.
 
-    The optimiser sees centred columns of unit length and a loss that starts at 1, so its settings do not depend on
-    the units of the data. No step uses the Cholesky factor. That only says which columns are dropped, and how far the
-    fitted values still are from their optimum.
+    An optimiser that only goes downhill sees centred columns of unit length and a scaled loss, so its settings do not
+    depend on the units of the data. One that projects, decays or masks the coefficients acts on `Fit.coef`.
 
     Args:
-        optimizer: any optax optimiser. By default L-BFGS with an exact line search. Each new one is traced afresh.
-        max_steps: by default 1,000 + 20p for L-BFGS, and 20,000 for an optimiser that is given.
+        optimizer: any optax optimiser. By default L-BFGS with an exact line search, or for minibatches preconditioned
+            SVRG. Each new one is traced afresh.
+        max_steps: by default 1,000 + 20p for L-BFGS, or 1,000 + 200p for a `Loss`. Otherwise 20,000, and for
+            minibatches 100 epochs more.
         tol: stop when the fitted values are within this many SDs of y of their optimum: 1e-8, or 1e-4 in float32.
         history: whether to keep the loss at each step, as `Fit.loss_history`.
+        init: where to start: a `Fit`, or `(..., p)` coefficients like its `coef`. By default, at the best constant.
+        batch_size: how many rows each step draws. By default it takes all.
+        seed: of those draws.
     """
 
     optimizer: Any = None
     max_steps: int | None = None
     tol: float | None = None
     history: bool = False
+    init: Any = None
+    batch_size: int | None = None
+    seed: int = 0
 
     closed_form: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_settings(self.optimizer, self.max_steps, self.tol)
+        if self.batch_size is not None:
+            arguments.count("batch_size", self.batch_size, 1)
+        arguments.count("seed", self.seed, 0)
+        if self.init is not None:
+            object.__setattr__(self, "init", _as_coefficients(self.init))
 
     @property
     def recorded(self) -> int:
         return (self.max_steps or 0) if self.history else 0
 
-    def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
-        closed = Cholesky().minimise(design, weights, y, fallback=True)
-        level, left = centred(design, weights, y)
-        # Where y varies by rounding alone, there is nothing to descend to.
-        flat = (weights * left**2).sum(1) <= (eps(y) * level) ** 2 * design.total_weight(weights)
-
-        def rss(fitted: Array, y: Array, weights: Array) -> Array:
-            return (weights * (y - fitted) ** 2).sum()
-
-        arguments = jnp.where(flat[:, None], 0, left), weights
-        coef, converged, progress = self.descend(design, weights, closed.factor, level, rss, arguments)
-        squares = squares_of(design, weights, y, coef.T)
-        return closed._replace(coef=coef, squares=squares, converged=converged, progress=progress)
-
     def descend(
-        self,
-        design: Design,
-        weights: Array,
-        factor: Triangular,
-        level: Array,
-        loss: Callable[..., Array],
-        arguments: Any,
-        longest: Array | None = None,
+        self, objective: Objective, geometry: Geometry, start: Array, constant: str | None, skip: Array
     ) -> tuple[Array, Array, Progress]:
-        """From the constant `level`, minimise each dataset's `loss(Bω − level, *arguments)`, a sum like the rss.
+        """One dataset's working coefficients, whether they are the optimum, and how it went."""
+        # With no spread, the constant fits exactly.
+        flat, batches = geometry.spread == 0, self._batches(objective, geometry)
+        geometry = geometry._replace(spread=jnp.where(flat, 1, geometry.spread))
+        start = jnp.where(flat, 0, start - geometry.origin)
+        search = standardised_search(self.optimizer, objective, geometry, start, constant, batches, self._tol(start))
+        point, _, arrived, progress = self._run(search, objective, geometry, batches, skip | flat)
+        return geometry.origin + search.coef_of(point.at), arrived | flat, progress
 
-        `weights` scale the columns. The default optimiser moves no fitted value by more than `longest` in a step.
-        """
-
-        def one(
-            columns: Array, ones: Array, weights: Array, factor: Triangular, level: Array, arguments: Any, longest: Any
-        ) -> Any:
-            return self._descend(
-                columns,
-                ones,
-                design.constant,
-                weights,
-                Triangular(factor.band[None]),
-                level,
-                lambda f: loss(f, *arguments),
-                longest,
-            )
-
-        return per_dataset(one, design.dense(), design.ones(weights), weights, factor, level, arguments, longest)
-
-    def _descend(
-        self,
-        columns: Array,
-        ones: Array,
-        constant: str | None,
-        weights: Array,
-        factor: Triangular,
-        level: Array,
-        loss_at: Callable[[Array], Array],
-        longest: Array | None,
-    ) -> tuple[Array, Array, Progress]:
-        import optax
-
-        p, total, dtype = len(columns), (weights * ones).sum(), weights.dtype
-        spread = root(loss_at(jnp.zeros_like(weights)))
-        means = divide(matmul(columns, weights * ones), total).at[0].set(0) * (constant == "first")
-        norms = jnp.sqrt((weights[None] * (columns - means[:, None] * ones[None]) ** 2).sum(1))
-        scales = jnp.where(factor.kept[0], divide(1, norms), 0)
-
-        def coef_of(theta: Array) -> Array:
-            return (scales * theta).at[0].add(-(means * scales * theta).sum())
-
-        def loss_of(coef: Array) -> Array:
-            return divide(loss_at(spread * matmul(coef, columns)), spread**2)
-
-        def evaluate(theta: Array) -> tuple[Array, Array, Array]:
-            coef, pull_back = jax.vjp(coef_of, theta)
-            loss, gradient = jax.value_and_grad(loss_of)(coef)
-            # With g the gradient in ω, ‖R⁻ᵀg‖ / 2 is the distance of the fitted values from their optimum.
-            distance = jnp.sqrt((factor.forward(gradient[:, None]) ** 2).sum()) / 2
-            return loss, pull_back(gradient)[0], distance <= tol
-
-        def shortened(step: Array) -> Array:
-            if longest is None:
-                return step
-            length = spread * jnp.where(weights * ones > 0, abs(matmul(coef_of(step), columns)), 0).max()
-            return step * (longest / jnp.maximum(length, longest))
-
-        optimizer = optax.with_extra_args_support(self.optimizer or _exact_lbfgs(p, shortened))
-        max_steps = self.max_steps or (1000 + 20 * p if self.optimizer is None else 20_000)
-        tol, flat = self.tol or _DEFAULT_TOL[dtype.name], spread == 0
-
-        def step(state: Any) -> Any:
-            theta, inner, (loss, gradient, _), steps, losses, _ = state
-            updates, inner = as_written(optimizer.update)(
-                gradient, inner, theta, value=loss, grad=gradient, value_fn=lambda theta: loss_of(coef_of(theta))
-            )
-            moved = theta + updates
-            seen = evaluate(moved)
-            sane = seen[0] < _DIVERGED
-            losses = None if losses is None else losses.at[steps + 1].set(seen[0])
-            return jnp.where(sane, moved, theta), inner, seen, steps + 1, losses, sane
-
-        theta = jnp.zeros(p, dtype)
-        first = evaluate(theta)
-        losses = jnp.full(max_steps + 1, jnp.nan, dtype).at[0].set(first[0]) if self.history else None
-        theta, _, (_, _, converged), steps, losses, _ = loops.while_loop(
-            lambda state: ~state[2][2] & (state[3] < max_steps) & state[5],
-            step,
-            (theta, optimizer.init(theta), first, jnp.int32(0), losses, ~flat),
+    def descend_under(
+        self, chain: Chain, objective: Objective, geometry: Geometry, textbook: Textbook, skip: Array
+    ) -> tuple[Array, Array, Array, Progress]:
+        """The same for the coefficients that users read, which have a derivative. Also whether that holds."""
+        fixed, geometry, fixed_textbook = lax.stop_gradient((objective, geometry, textbook))
+        size = jnp.sqrt(geometry.information.sum()) * abs(geometry.origin).max()
+        geometry = geometry._replace(
+            spread=jnp.where(geometry.spread > 0, geometry.spread, size + (size == 0).astype(size.dtype))
         )
-        unit = jnp.ones_like(theta) if constant == "sum" else jnp.zeros_like(theta).at[0].set(1)
-        progress = Progress(steps, None if losses is None else losses * spread**2)
-        return spread * coef_of(theta) + level * unit, converged | flat, progress
+        problem = Constrained.of(chain, fixed, geometry, fixed_textbook, self._tol(size))
+        batches = self._batches(fixed, geometry)
+        point, state, arrived, progress = self._run(problem.search(), fixed, geometry, batches, skip)
+        return *problem.differentiable(point, state, objective, textbook), arrived, progress
+
+    def _tol(self, like: Array) -> float:
+        return self.tol or _DEFAULT_TOL[like.dtype.name]
+
+    def _batches(self, objective: Objective, geometry: Geometry) -> Minibatches | None:
+        if self.batch_size is None or self.batch_size >= len(objective.y):
+            return None
+        leverages = geometry.information * geometry.triangular.leverages(objective.columns[None])[0]
+        return Minibatches.of(self.batch_size, self.seed, objective.weights > 0, leverages)
+
+    def _run(
+        self, search: Search, objective: Objective, geometry: Geometry, batches: Minibatches | None, skip: Array
+    ) -> tuple[Point, Any, Array, Progress]:
+        p, n = objective.columns.shape
+        if batches is not None:
+            most = min(20_000 + 100 * n // batches.size, 2**30)
+        else:
+            most = 20_000 if self.optimizer is not None else 1000 + (20 if geometry.optimum is None else 200) * p
+        return run(search, objective, geometry.spread, batches, self.max_steps or most, self.history, skip)
 
 
-def _exact_lbfgs(p: int, shortened: Callable[[Array], Array]) -> Any:
-    """optax's L-BFGS direction, followed to its minimum, which on a quadratic is known, and otherwise by Newton.
-
-    A search that compares losses could not see the last eight digits. With a memory of 10, a tensor product stalls.
-    """
-    import optax
-
-    def update(direction: Any, state: Any, params: Any = None, *, grad: Array, value_fn: Any, **_: Any) -> Any:
-        curvature = (direction * jax.jvp(jax.grad(value_fn), (params,), (direction,))[1]).sum()
-        return shortened(-divide((grad * direction).sum(), abs(curvature)) * direction), state
-
-    to_minimum = optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)  # pyright: ignore[reportArgumentType]
-    return optax.chain(optax.scale_by_lbfgs(memory_size=max(10, 4 * p)), to_minimum)
+def _as_coefficients(init: Any) -> Any:
+    """An array with labels keeps them, for a cube."""
+    init = getattr(init, "coef", init)
+    try:
+        coef = init if hasattr(init, "dims") else arguments.floats("init", init)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"init must be a Fit or its coefficients, not a {type(init).__name__}.") from error
+    if not coef.ndim:
+        raise ValueError("init must have a coefficient for each column on its last axis, but is a scalar.")
+    return coef
 
 
 def check_settings(optimizer: Any, max_steps: Any, tol: Any) -> None:

@@ -47,3 +47,18 @@ def solve_symmetric(matrix: Array, values: Array, moving: Array | None = None) -
     """The same by Cholesky, with 0 for any entry along which the matrix is not positive."""
     matrix = matrix if moving is None else jnp.where(moving[:, None] & moving[None], matrix, 0)
     return cholesky(to_band(matrix, len(matrix)))[0].solve_gram(values)
+
+
+def invert(matrix: Float[Array, "k k"]) -> Float[Array, "k k"]:
+    """The inverse of any one matrix, by Gauss–Jordan with partial pivoting. That of a singular one is not finite."""
+    count, rows = len(matrix), jnp.arange(len(matrix))
+    system = jnp.concatenate([matrix, jnp.eye(count, dtype=matrix.dtype)], axis=1)
+    system /= lax.stop_gradient(abs(matrix).max(1, keepdims=True))
+
+    def eliminate(system: Array, j: Array) -> tuple[Array, None]:
+        pivot = jnp.where(rows >= j, abs(system[:, j]), -1).argmax()
+        row = system[pivot] / system[pivot, j]
+        system = jnp.where((rows == pivot)[:, None], system[j][None], system)
+        return jnp.where((rows == j)[:, None], row[None], system - system[:, j, None] * row[None]), None
+
+    return loops.scan(eliminate, system, rows)[0][:, count:]

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxbasis.core.rules import Push, with_derivative
@@ -36,3 +36,21 @@ def as_root(
         return -solve(matrix, moved, free & jnp.isfinite(matrix).all((0, 1))[None])
 
     return with_derivative(rule, root, free, *arguments)
+
+
+def undefined_where(mask: Bool[Array, " batch"], values: Float[Array, "batch k"]) -> Array:
+    """`values`, with the derivative NaN for the datasets of the mask, unless their results are left unused.
+
+    A product with NaN would turn the cotangent 0 of an unused result into NaN too. So this poses as a linear solve,
+    which may say for itself what its transpose is.
+    """
+
+    def rule(push: Push, _values: Array, mask: Array, _moving: Array) -> Array:
+        return lax.custom_linear_solve(
+            lambda tangent: tangent,
+            push(lambda _, moving: moving),
+            lambda _, tangent: jnp.where(mask[:, None], jnp.nan, tangent),
+            lambda _, cotangent: jnp.where(mask[:, None] & (cotangent != 0), jnp.nan, cotangent),
+        )
+
+    return with_derivative(rule, values, mask, values)

@@ -1,6 +1,5 @@
 """What a solver is, and what it gives."""
 
-from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 from jax import Array
@@ -12,11 +11,20 @@ from jaxbasis.solvers.projection import Projector, Squares
 from jaxbasis.solvers.triangular import Triangular
 
 
+class Held(NamedTuple):
+    """The coefficients that users read, as an optimiser that constrains or regularises them left them."""
+
+    coef: Float[Array, "batch p"]
+    binds: Bool[Array, " batch"]
+    """Whether they differ from the plain optimum."""
+
+
 class Progress(NamedTuple):
     """What an iterative solver did."""
 
     steps: Int[Array, " batch"]
     losses: Float[Array, "batch steps"] | None
+    held: Held | None = None
 
 
 class Solution(NamedTuple):
@@ -30,7 +38,7 @@ class Solution(NamedTuple):
     progress: Progress | None = None
 
 
-class Solver(ABC):
+class Solver:
     """Minimises Σ w (y − Bω)² for a batch. It is hashable, and never differentiated."""
 
     closed_form: ClassVar[bool] = True
@@ -53,6 +61,9 @@ class Solver(ABC):
         """For a closed form: all the work that y has no part in."""
         raise NotImplementedError
 
-    @abstractmethod
     def minimise(self, design: Design, weights: Array, y: Array, fallback: bool) -> Solution:
-        """Weights and y are finite, with a row for every dataset. Without `fallback`, some may be left unsettled."""
+        """For a closed form. Weights and y are finite, with a row for every dataset.
+
+        Without `fallback`, some may be left unsettled.
+        """
+        raise NotImplementedError

@@ -9,6 +9,7 @@ from jaxbasis.api.cross_check import cross_check as cross_check_batch
 from jaxbasis.api.fit import fit as fit_batch
 from jaxbasis.api.search_knots import search_knots as search_batch
 from jaxbasis.api.select import select as select_batch
+from jaxbasis.arguments.descent import check_shared_start
 from jaxbasis.bases.linear import Linear
 from jaxbasis.families.family import Family
 from jaxbasis.tables.problem import Problem
@@ -16,6 +17,7 @@ from jaxbasis.tables.results import Results
 from jaxbasis.tables.table import Table
 
 Names = str | Sequence[str]
+_ONE_START = "the datasets of a table share one vector of coefficients as their start"
 
 
 def fit(
@@ -45,6 +47,7 @@ def fit(
         common_knots: whether to place knots, boundaries and centres once, from all rows, so that coefficients compare.
         options: as for `jaxbasis.fit`, such as `smoothing`.
     """
+    check_shared_start(options.get("solver"), _ONE_START)
     problem = Problem(formula, Table(table), by, weights, wide, offset)
     return problem.run(fit_batch, several=False, common_knots=common_knots, family=family, **options)
 
@@ -86,6 +89,7 @@ def cross_check(
     **options: Any,
 ) -> Results:
     """As `fit`, and again by descent. The summary gains `gap` and `agree`, and `options` may hold `tol`."""
+    check_shared_start(options.get("solver"), _ONE_START)
     problem = Problem(formula, Table(table), by, weights, wide, offset)
     return problem.run(cross_check_batch, several=False, common_knots=common_knots, family=family, **options)
 

@@ -1,5 +1,6 @@
 """A call for arrays, run on each block of a cube."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ def over_cube(
     for name in _PER_OBSERVATION:
         if (value := options.pop(name, None)) is not None:
             operands["options", name] = operand(name, value, cube, dim)
+    if "init" in options:
+        operands["init", None] = options.pop("init")
     sizes: dict[Hashable, int] = dict(labels.sizes)
     # To apply_ufunc the new points must be another dimension.
     points = f"{dim} of the prediction"
@@ -59,7 +62,9 @@ def over_cube(
     arrays = xr.apply_ufunc(
         _Block(run, options, tuple(operands), dtypes).__call__,
         *_in_blocks(list(operands.values()), dim),
-        input_core_dims=[[points if role.startswith("at") else dim] for role, _ in operands],
+        input_core_dims=[
+            [{"at": points, "at_options": points, "init": "coefficient"}.get(role, dim)] for role, _ in operands
+        ],
         output_core_dims=[[] if own is None else [points if own == dim else own] for own in fields.values()],
         dask="parallelized",
         output_dtypes=list(dtypes.values()),
@@ -99,9 +104,18 @@ class _Block(NamedTuple):
     dtypes: dict[str, Any]
 
     def __call__(self, *arrays: Any) -> tuple[np.ndarray, ...]:
-        given: dict[str, Any] = {"y": {}, "x": {}, "at": {}, "at_options": {}, "options": dict(self.options)}
+        given: dict[str, Any] = {
+            "y": {},
+            "x": {},
+            "at": {},
+            "at_options": {},
+            "init": {},
+            "options": dict(self.options),
+        }
         for (role, name), array in zip(self.roles, arrays, strict=True):
             given[role][name] = _without_calendar(np.asarray(array))
+        if given["init"]:
+            given["options"]["solver"] = dataclasses.replace(self.options["solver"], init=given["init"][None])
         with checks.quietly():
             result = self.run(given["x"], given["y"][None], **given["options"])
 

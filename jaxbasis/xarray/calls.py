@@ -12,13 +12,14 @@ from jaxbasis.api.fit import fit as fit_arrays
 from jaxbasis.api.select import select as select_arrays
 from jaxbasis.arguments import checks
 from jaxbasis.arguments.candidates import count_stacked
+from jaxbasis.arguments.descent import check_descent, check_no_start
 from jaxbasis.arguments.options import Options, read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.families.names import as_family
 from jaxbasis.host.call import Call
 from jaxbasis.results.columns import statistic_names
 from jaxbasis.xarray.blocks import AT_POINTS, over_cube
-from jaxbasis.xarray.inputs import settled
+from jaxbasis.xarray.inputs import settled, with_start
 
 
 def fit(
@@ -32,11 +33,13 @@ def fit(
             reads. `at=cube` gives the fitted values.
         se: whether to add `coef_se` and `prediction_se`.
         options: those of `jaxbasis.fit`. `weights` and `offset` are each a `DataArray` along `dim`, or a vector.
-            After an offset, `at_offset` gives that of the prediction, unless `at` is the cube.
+            After an offset, `at_offset` gives that of the prediction, unless `at` is the cube. `Descent`'s `init`
+            is an earlier result, its `coef`, or one vector.
     """
     checks.check_basis("basis", basis)
     (basis,) = settled([basis], cube, dim)
     model = _check_options(fit_arrays, [basis], options).model(basis, 0)
+    check_descent(with_start(options, cube, dim), model)
     fields = dict.fromkeys(["status", "n", *statistic_names(model.family), "rank"])
     fields |= dict.fromkeys(["coef", "coef_se"][: 1 + se], "coefficient")
     fields |= dict.fromkeys([] if at is None else list(AT_POINTS)[: 1 + se], dim)
@@ -55,6 +58,7 @@ def select(
     family = as_family(options.get("family", "gaussian"))
     checks.check_criterion(criterion := options.get("criterion", "aicc"), family)
     _check_options(select_arrays, bases, options)
+    check_no_start(options.get("solver"))
     names = [repr(basis) for basis in bases] * (count_stacked(bases[0]) if stacked else 1)
     fields = dict.fromkeys(["status", "n", *statistic_names(family, selection=True), "best"])
     fields |= dict.fromkeys(["scores", "akaike_weights"], "candidate")

@@ -1,5 +1,6 @@
 """A cube's coordinates and the arrays that go with it, checked by their labels."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,13 @@ import jax
 import numpy as np
 import xarray as xr
 
+from jaxbasis.arguments.descent import check_shared_start
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.factor import Factor
 from jaxbasis.host.inputs import batch_shapes
 from jaxbasis.host.labels import check_indexes, check_zones
 from jaxbasis.host.values import Column, as_numbers, is_zoned
+from jaxbasis.solvers.descent import Descent
 
 
 def settled(bases: Sequence[Basis], cube: Any, dim: str, stacked: bool = False) -> list[Basis]:
@@ -86,13 +89,31 @@ def operand(name: str, array: Any, cube: xr.DataArray, dim: str, own_length: boo
         array = xr.DataArray(np.asarray(as_numbers(name, array)), dims=dim)
     if dim not in array.dims or not set(array.dims) <= set(cube.dims):
         raise ValueError(f"{name} has dimensions {array.dims}, but needs {dim!r} and no others than {cube.dims}.")
-    try:
-        xr.align(cube, array, join="exact", copy=False, exclude=[dim] if own_length else [])
-    except ValueError as error:
-        raise ValueError(f"{name} is not on the cube's grid. Use reindex_like, or interp_like.") from error
+    _check_grid(name, array, cube, [dim] if own_length else [])
     # Dask cannot hold pandas' own types, such as dates with a time zone.
     data = array.data if isinstance(array.dtype, np.dtype) else array.to_index().to_numpy()
     return xr.Variable(array.dims, data)
+
+
+def _check_grid(name: str, array: xr.DataArray, cube: xr.DataArray, exclude: list[str]) -> None:
+    try:
+        xr.align(cube, array, join="exact", copy=False, exclude=exclude)
+    except ValueError as error:
+        raise ValueError(f"{name} is not on the cube's grid. Use reindex_like, or interp_like.") from error
+
+
+def with_start(options: dict[str, Any], cube: xr.DataArray, dim: str) -> Any:
+    """The solver. A start that has labels becomes the option "init", which is cut into blocks with the cube."""
+    solver = options.get("solver")
+    if not (isinstance(solver, Descent) and isinstance(init := solver.init, xr.DataArray)):
+        check_shared_start(solver, "on a cube it must be a DataArray, such as an earlier result's coef, or one vector")
+        return solver
+    if "coefficient" not in init.dims or not set(init.dims) <= {*cube.dims, "coefficient"} - {dim}:
+        raise ValueError(f"init has dimensions {init.dims}, but needs 'coefficient' and only the cube's but {dim!r}.")
+    _check_grid("init", init, cube, [])
+    init = init.transpose(..., "coefficient")
+    options |= {"init": init.variable, "solver": dataclasses.replace(solver, init=None)}
+    return dataclasses.replace(solver, init=init)
 
 
 def offset_at(offset: Any, at: Any, cube: xr.DataArray, dim: str) -> xr.Variable:
