@@ -20,6 +20,7 @@ from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.fourier import Fourier
 from jaxbasis.bases.linear import Linear
 from jaxbasis.bases.natural_spline import NaturalSpline
+from jaxbasis.bases.penalised import Penalised
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.bases.rbf import RBF
@@ -80,6 +81,7 @@ __all__ = [
     "NaturalSpline",
     "NegativeBinomial",
     "PSpline",
+    "Penalised",
     "Poisson",
     "Polynomial",
     "QuasiBinomial",

@@ -96,6 +96,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         else:
             # Any JAX array in the basis would bring JAX's float32 with it.
             basis = jax.tree.map(np.asarray, _for_each(self.basis, self.n_features_in_))
+        basis = basis.map_terms(lambda term: term.reading(table))
         _check_finite(basis, table)
         if weights is not None:
             basis = basis.map_terms(lambda term: _with_knots(term, table, weights))

@@ -28,6 +28,7 @@ SPLINE, SMOOTH = jb.BSpline(knots=[3, 5, 7]), jb.PSpline(n_basis=8)
 SIZES = [jb.NaturalSpline(df=df) for df in range(1, 7)]
 KNOT_SETS = jb.BSpline(knots=np.sort(np.random.default_rng(0).uniform(1, 9, (64, 2))))
 DECAY = jb.Custom(fn=lambda x, rate: jnp.exp(-rate * x), params=np.array([0.5]))
+OVERLAPPING = [np.diff(np.eye(6), order, 0).T @ np.diff(np.eye(6), order, 0) for order in range(3)]
 ADAM = optax.adam(0.05)
 
 
@@ -118,6 +119,8 @@ CALLS = {
     "shared smooths": (lambda: with_errors(jb.fit(SMOOTH, X, Y), X), 1e-6),
     "own smooths": (lambda: of_fit(jb.fit(SMOOTH, OWN_X, OWN_Y, smoothing="gcv")), 1e-6),
     "two penalties": (lambda: of_fit(jb.fit(jb.PSpline(0) + jb.PSpline(1), np.c_[X, OWN_X[1]], Y[0] + OWN_Y[1])), 1e-6),
+    "overlapping penalties": (lambda: of_fit(jb.fit(jb.Penalised(SPLINE, OVERLAPPING), X, Y[:3], smoothing=2.0)), 1e-9),
+    "integrals": (lambda: {"area": jb.fit(SPLINE + DECAY, X, Y[:3]).integrate(0, [2, 11])}, 1e-9),
     "comparison": (comparison, 1e-6),
     "poisson": (family("poisson", COUNTS), 1e-9),
     "negative binomial smooths": (family("negative_binomial", COUNTS, SMOOTH), 1e-6),

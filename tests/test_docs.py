@@ -52,6 +52,14 @@ def test_a_layer_learns_its_knots_through_empty_intervals(monkeypatch):
 
 
 @slow
+def test_a_penalty_as_a_prior_is_the_plain_density_and_peaks_at_the_fit(monkeypatch):
+    result = run_example("prior.py", monkeypatch)
+    for ours, plain in zip(*result["answers"].values(), strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-3)
+    assert abs(result["slope_at_fit"]).max() < 1e-4 * abs(result["answers"]["jaxbasis"][1]).max()
+
+
+@slow
 @as_users
 @pytest.mark.parametrize("page", [pytest.param(page, id=page.name) for page in PAGES])
 def test_the_code_on_a_page_runs_and_its_assertions_hold(page, monkeypatch):

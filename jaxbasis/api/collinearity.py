@@ -55,7 +55,7 @@ def drop_collinear(basis: Basis, x: Any, max_vif: float = MAX_VIF, *, weights: A
             f"basis must be a Linear or a sum of them, whose columns can go one by one, not {basis!r}. "
             "For other bases see collinearity(basis, x).at_fault()."
         )
-    cols = [col for term in basis.terms for col in term.cols]
+    cols = [col for term in basis.terms for col in term.reading(x).cols]
     basis, data, call = _read(Linear(cols), x, weights)
     if call.count > 1:
         raise ValueError(

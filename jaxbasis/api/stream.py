@@ -111,10 +111,10 @@ def _on_host(value: Any) -> Any:
 
 def _start(model: Model, data: Any, index: int) -> _Stream:
     """A fold whose working columns suit the dataset's first rows, unless they were bound to a sample already."""
-    fresh = iter(bind_long(model, data, index).basis.terms)
+    fresh, given = bind_long(model, data, index), iter(model.basis.terms)
 
-    def better(term: Any) -> Any:
-        own = next(fresh)
+    def better(own: Any) -> Any:
+        term = next(given)
         return term if term.follows_rows and len(jax.tree.leaves(term)) == len(jax.tree.leaves(own)) else own
 
-    return _Stream(model._replace(basis=model.basis.map_terms(better)))
+    return _Stream(model._replace(basis=fresh.basis.map_terms(better)))

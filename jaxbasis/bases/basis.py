@@ -1,5 +1,6 @@
 """What every basis is, and the two ways in which bases combine."""
 
+import dataclasses
 import itertools
 import operator
 from abc import abstractmethod
@@ -12,8 +13,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxbasis.bases.derivatives import differentiated, read_derivative, variables_along
+from jaxbasis.bases.fixed import FixedField, fixed_values
 from jaxbasis.bases.ranges import without_gaps
-from jaxbasis.core.arrays import namespace
+from jaxbasis.core.arrays import namespace, root
+from jaxbasis.core.congruence import Rotation
 from jaxbasis.core.pytree import Data, Stackable, per_dataset
 from jaxbasis.core.variables import FEW, in_order
 from jaxbasis.host.inputs import check_columns, evaluate, for_users, prepare
@@ -35,17 +39,26 @@ class Basis(Stackable):
 
     can_stack: ClassVar[bool] = False
     """Whether it is a `StackableTerm`, which a long sum asks to stack its like terms."""
+    has_given_penalty: ClassVar[bool] = False
+    """Whether it is a `Penalised`."""
 
     def bind(self, x: Any) -> Self:
         """This basis with what was left to the data (knots, boundary, centres, levels) filled in, per dataset."""
         (basis,), data, call = prepare([self], x)
         bound = call.map(Kernel(bind_to_data), call.flatten(basis), data, cost=basis.size + 1)
-        return for_users(call.restore(bound), len(call.batch))
+        return for_users(call.restore(bound), len(call.batch), given=self)
 
-    def __call__(self, x: Any) -> Float[Any, "*batch n m"]:
-        """The textbook columns at `x`, without the constant. A basis that is not yet bound is bound to `x`."""
+    def __call__(self, x: Any, derivative: int = 0, *, wrt: Column = None) -> Float[Any, "*batch n m"]:
+        """The textbook columns at `x`, without the constant. A basis that is not yet bound is bound to `x`.
+
+        Args:
+            x: as for `fit`. A variable may be a scalar.
+            derivative: the order of a derivative to give instead.
+            wrt: the variable of the derivative, if the basis reads several.
+        """
         bound = self if all(term.is_bound for term in self.terms) else self.bind(x)
-        return evaluate(Kernel(_plain_matrix), bound, x)
+        order, wrt = read_derivative([bound], derivative, wrt)
+        return evaluate(Kernel(_plain_matrix, (order, variables_along(bound, order, wrt))), bound, x)
 
     def __add__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
@@ -55,9 +68,11 @@ class Basis(Stackable):
     def __mul__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
             return NotImplemented
-        if all(term.is_bound or not term.categorical for term in self.terms + other.terms):
+        if self.has_size and other.has_size:
             check_columns("This product", (self.size + 1) * (other.size + 1) - 1)
-        return (self if self.is_penalised else other).product_of(self, other)
+        # A Penalised refuses, on whichever side it is.
+        chosen = (each for each in (*self.summands, *other.summands) if each.has_given_penalty)
+        return next(chosen, self if self.is_penalised else other).product_of(self, other)
 
     def product_of(self, a: "Basis", b: "Basis") -> "Basis":
         """`a * b`, where this basis is or lies in one of them. One with a penalty makes another kind of product."""
@@ -83,7 +98,16 @@ class Basis(Stackable):
         """Each summand, with its variables and the positions of its columns."""
         yield self, x, np.arange(self.size)
 
-    # A penalty is diagonal in the working columns: λ Σ dⱼωⱼ².
+    @property
+    def penalty_matrices(self) -> tuple[Float[Any, "m m"], ...]:
+        """S for each λ, on the columns of `basis(x)`. A fit minimises rss + Σ λₖ ωᵀSₖω, with a free constant."""
+        return ()
+
+    def coefficient_metric(self) -> Float[np.ndarray, "m+1 m+1"]:
+        """For a margin of a surface: how the other margin's penalty weighs the constant and the textbook columns."""
+        return np.eye(self.size + 1)
+
+    # A penalty is diagonal in the working columns: λ Σ dⱼωⱼ². Dense penalties are so only in their sum, once `rotated`.
 
     @property
     def is_penalised(self) -> bool:
@@ -97,6 +121,24 @@ class Basis(Stackable):
     def penalty(self) -> Float[Any, "penalties m"]:
         """Each penalty's d."""
         return np.zeros((0, self.size))
+
+    @property
+    def has_dense_penalty(self) -> bool:
+        """Whether there are matrices that overlap, or whose rank only a kernel can tell."""
+        return False
+
+    def penalty_roots(self) -> Float[Array, "penalties m m"]:
+        """Each penalty's E, with EᵀE = S."""
+        diagonals = root(jnp.asarray(self.penalty()))
+        return diagonals[:, None] * jnp.eye(self.size, dtype=diagonals.dtype)[None]
+
+    def with_mixtures(self, x: Sequence[Array]) -> Self:
+        """For a kernel's whole batch, once the terms are bound: with the working columns of each `Penalised`."""
+        return self
+
+    def rotated(self, rotation: Rotation) -> Self:
+        """For a kernel's whole batch: with the columns that have dense penalties mixed."""
+        return self
 
     @property
     def has_smooth(self) -> bool:
@@ -125,6 +167,11 @@ class Basis(Stackable):
         return jnp.stack([term.valid() for term in self.terms]).all()
 
     @property
+    def has_size(self) -> bool:
+        """False while the number of columns is left to the data."""
+        return all(term.has_size for term in self.terms)
+
+    @property
     def arity(self) -> int:
         return sum(len(term.cols) for term in self.terms)
 
@@ -138,6 +185,10 @@ class Basis(Stackable):
 
     @abstractmethod
     def map_terms(self, function: Callable[[Any], Any]) -> Self: ...
+
+    def map_owners(self, function: Callable[[Any], Any]) -> Self:
+        """As `map_terms`, for every part that `HasArrays`."""
+        return function(self)
 
     @property
     @abstractmethod
@@ -175,9 +226,55 @@ class Basis(Stackable):
         """Each term, after the position of its own first column."""
 
 
+class HasArrays(Basis):
+    """A basis that holds arrays of its own: a term, or a `Penalised`."""
+
+    array_axes: ClassVar[dict[str, int]] = {}
+    """For each field that holds arrays, how many last axes belong to one dataset."""
+    fixed_fields: ClassVar[tuple[str, ...]] = ()
+    """Those of them that training leaves alone, unless they were given as JAX arrays."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in cls.fixed_fields:
+            setattr(cls, name, FixedField(name, getattr(cls, name, dataclasses.MISSING)))
+
+    def core_axes(self) -> dict[str, Any]:
+        return self.array_axes
+
+    def map_arrays(self, function: Callable[[str, Any, int], Any]) -> Self:
+        """Apply `function(field, array, axes)`, where the last `axes` of the array belong to one dataset."""
+        changes = {}
+        for field, axes in (self.core_axes() | {"origin": 0}).items():
+            if (value := getattr(self, field, None)) is not None:
+                arrays, structure = jax.tree.flatten(value)
+                each = axes if isinstance(axes, tuple) else [axes] * len(arrays)
+                changes[field] = structure.unflatten(
+                    [function(field, *pair) for pair in zip(arrays, each, strict=True)]
+                )
+        return self._replace(**changes)
+
+    @abstractmethod
+    def in_users_terms(self) -> Self:
+        """Without what only suits the call that bound it."""
+
+    def with_fixed_fields(self, given: Any = None) -> Self:
+        return self._replace(**fixed_values(self, given))
+
+    def with_plain_fields(self) -> Self:
+        changes = {name: value for name in self.fixed_fields if (value := getattr(self, name)) is not None}
+        return self._replace(**changes) if changes else self
+
+
+def narrowest(arrays: list[Any]) -> list[Any]:
+    """In one dtype. Those that are constants take the precision of those that came from the data."""
+    dtype = min((array.dtype for array in arrays), key=lambda dtype: dtype.itemsize)
+    return [array.astype(dtype) for array in arrays]
+
+
 def summaries_of(basis: Basis, x: Sequence[Array], used: Array | None = None) -> list[Any]:
-    """In a kernel: what each term needs to know of x to be bound. Candidates of one group can share it."""
-    return [term.summaries(own, used) for term, own in basis.terms_with(x)]
+    """In a kernel: what each term needs to know of x to be bound, and then x. Candidates of one group can share it."""
+    return [*(term.summaries(own, used) for term, own in basis.terms_with(x)), x]
 
 
 def bind_to_data(basis: Basis, data: Data) -> Basis:
@@ -187,11 +284,16 @@ def bind_to_data(basis: Basis, data: Data) -> Basis:
 def bind_datasets(basis: Any, summaries: Sequence[Any]) -> Any:
     """In a kernel: the basis bound to each dataset. What owes nothing to a dataset's own x stays shared."""
     each = iter(summaries)
-    return basis.map_terms(lambda term: term.bound_to(next(each)))
+    return basis.map_terms(lambda term: term.bound_to(next(each))).with_mixtures(summaries[-1])
 
 
-def _plain_matrix(parameters: tuple[Basis, None], data: Data) -> Array:
-    return textbook_matrix(parameters[0], data)
+def _plain_matrix(parameters: tuple[Basis, None], data: Data, order: int, along: tuple[bool, ...]) -> Array:
+    def at(x: Sequence[Array]) -> tuple[Array, Array]:
+        values = textbook_matrix(parameters[0], Data(x))
+        return values, jnp.isnan(values)
+
+    values, missing = differentiated(at, order, along)(data.x)
+    return jnp.where(missing, jnp.nan, values) if order else values
 
 
 def textbook_matrix(basis: Any, data: Data, *more: Any) -> Float[Array, "batch n m"]:
@@ -229,6 +331,9 @@ class Composite(Basis):
     def map_terms(self, function: Callable[[Any], Any]) -> Self:
         return self._replace(parts=tuple(part.map_terms(function) for part in self.parts))
 
+    def map_owners(self, function: Callable[[Any], Any]) -> Self:
+        return self._replace(parts=tuple(part.map_owners(function) for part in self.parts))
+
     def stacked(self) -> Self:
         parts = tuple(part.stacked() for part in self.parts)
         return self if all(map(operator.is_, parts, self.parts)) else self._replace(parts=parts)
@@ -239,6 +344,10 @@ class Composite(Basis):
     @property
     def is_penalised(self) -> bool:
         return any(part.is_penalised for part in self.parts)
+
+    @property
+    def has_smooth(self) -> bool:
+        return any(part.has_smooth for part in self.parts)
 
     def product_of(self, a: Basis, b: Basis) -> Basis:
         return next((part for part in self.parts if part.is_penalised), super()).product_of(a, b)
@@ -256,7 +365,7 @@ class Composite(Basis):
         return self._join([part.live() for part in self.parts], jnp.logical_and)
 
     def noise(self) -> Array:
-        return self._join([part.noise() for part in self.parts], jnp.add)
+        return self._join(narrowest([part.noise() for part in self.parts]), jnp.add)
 
     def _starts(self) -> list[int]:
         return [0, *itertools.accumulate(part.size for part in self.parts)]
@@ -323,7 +432,7 @@ class Sum(SideBySide):
         xp, starts = namespace(blocks), self._starts()
         pairs = [pair for pair in zip(blocks, itertools.pairwise(starts), strict=True) if len(pair[0])]
         rows = [xp.pad(block, [(0, 0), (start, starts[-1] - stop)]) for block, (start, stop) in pairs]
-        return xp.concatenate(rows) if rows else np.zeros((0, starts[-1]), blocks[0].dtype)
+        return xp.concatenate(narrowest(rows)) if rows else np.zeros((0, starts[-1]), blocks[0].dtype)
 
     @property
     def penalised(self) -> np.ndarray:
@@ -331,6 +440,53 @@ class Sum(SideBySide):
 
     def penalty(self) -> Any:
         return self._in_blocks([part.penalty() for part in self.parts])
+
+    @property
+    def blocks(self) -> np.ndarray:
+        return self._in_blocks([part.blocks for part in self.parts])
+
+    @property
+    def penalty_matrices(self) -> tuple[Any, ...]:
+        found = []
+        for position, part in enumerate(self.parts):
+            for matrix in part.penalty_matrices:
+                start, stop = self._starts()[position : position + 2]
+                widths = [(0, 0)] * (matrix.ndim - 2) + [(start, self.size - stop)] * 2
+                found.append(namespace(matrix).pad(matrix, widths))
+        return tuple(found)
+
+    @property
+    def has_dense_penalty(self) -> bool:
+        return any(part.has_dense_penalty for part in self.parts)
+
+    def _penalty_places(self) -> list[np.ndarray]:
+        stops = np.cumsum([0, *(len(part.penalised) for part in self.parts)])
+        return [np.arange(start, stop) for start, stop in itertools.pairwise(stops)]
+
+    def penalty_roots(self) -> Array:
+        roots = super().penalty_roots()
+        for part, own, columns in zip(self.parts, self._penalty_places(), self._column_places(), strict=True):
+            if part.has_dense_penalty:
+                roots = roots.at[_run(own), _run(columns), _run(columns)].set(part.penalty_roots())
+        return roots
+
+    def with_mixtures(self, x: Sequence[Array]) -> Self:
+        if not any(part.has_given_penalty for part in self.parts):
+            return self
+        return self._replace(parts=tuple(part.with_mixtures(own) for part, own in self.share_out(x)))
+
+    def rotated(self, rotation: Rotation) -> Self:
+        def own_part(part: Basis, own: np.ndarray, columns: np.ndarray) -> Basis:
+            if not part.has_dense_penalty:
+                return part
+            (mixture, inverse, roots), block = rotation, (..., _run(columns), _run(columns))
+            return part.rotated(Rotation(mixture[block], inverse[block], roots[:, _run(own)][block]))
+
+        return self._replace(parts=tuple(map(own_part, self.parts, self._penalty_places(), self._column_places())))
+
+
+def _run(places: np.ndarray) -> slice:
+    return slice(places[0], places[-1] + 1)
 
 
 class Product(Composite):

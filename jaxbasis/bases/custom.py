@@ -39,6 +39,7 @@ class Custom(Term):
     reads_vector: bool = eqx.field(static=True)
     param_axes: tuple[int, ...] = eqx.field(static=True)
 
+    fixed_fields: ClassVar[tuple[str, ...]] = ("scale",)
     conditions_only: ClassVar[bool] = True
 
     def __init__(

@@ -96,7 +96,8 @@ class Factor(StackableTerm):
         """An unknown level cannot raise in here. It becomes inf, which makes a fit INVALID and a prediction NaN."""
         if self.levels is None or any(isinstance(level, str) for level in self.levels):
             raise ValueError(f"{name} is traced, so Factor needs its numeric levels= in advance, not {self.levels}.")
-        matches = array[..., None] == jnp.asarray(self.levels).reshape(*[1] * array.ndim, -1)
+        with jax.numpy_dtype_promotion("standard"):
+            matches = array[..., None] == jnp.asarray(self.levels).reshape(*[1] * array.ndim, -1)
         codes = jnp.where(matches.any(-1), matches.argmax(-1).astype(np.float32), jnp.inf)
         return jnp.where(jnp.isnan(array), jnp.nan, codes)
 

@@ -30,6 +30,7 @@ class Fourier(StackableTerm):
     reach: Any
 
     array_axes: ClassVar[dict[str, int]] = {"period": 0, "used": 0, "reach": 0}
+    fixed_fields: ClassVar[tuple[str, ...]] = ("period", "reach")
     conditions_only: ClassVar[bool] = True
     takes_origin: ClassVar[bool] = True
 
@@ -81,6 +82,20 @@ class Fourier(StackableTerm):
     def noise(self) -> Array:
         # With twelve points a period, the sixth sine is rounding error and nothing else.
         return (self._multiples() * (1 + self.magnitude(self.reach) / self.period)).repeat(2)
+
+    @property
+    def smooth_between_breaks(self) -> bool:
+        return True
+
+    def break_points(self) -> Array:
+        return self.repeats_after() * self._multiples() / self.harmonics
+
+    @property
+    def is_periodic(self) -> bool:
+        return True
+
+    def repeats_after(self) -> Array:
+        return jnp.where(self.valid(), self.period, 1)
 
     @property
     def movable(self) -> tuple[str, ...]:

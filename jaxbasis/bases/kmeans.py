@@ -43,7 +43,7 @@ def cluster(z: Float[Array, "d n"], complete: Array, count: int, used: Any) -> t
     def members(centers: Array) -> Array:
         distance = ((z[None] - centers[:, :, None]) ** 2).sum(1) + _TIE_BREAK * order[:, None]
         nearest = jnp.where(live[:, None], distance, jnp.inf).argmin(0)
-        return ((nearest == jnp.arange(count)[:, None]) & complete).astype(z.dtype)
+        return ((nearest[None] == jnp.arange(count, dtype=nearest.dtype)[:, None]) & complete[None]).astype(z.dtype)
 
     def means(belongs: Array, points: Array, previous: Array) -> Array:
         sizes = belongs.sum(1, keepdims=True)

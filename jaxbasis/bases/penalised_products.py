@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbasis.bases import arguments
-from jaxbasis.bases.basis import Basis, Composite, Product, Variables
+from jaxbasis.bases.basis import Basis, Composite, Product, Variables, narrowest
 from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.linear import Linear
 from jaxbasis.bases.reparametrised import Centred, Textbook
@@ -46,9 +46,19 @@ class _PenalisedProduct(Product):
     def _repeat(self, side: int, own: Any, across: np.ndarray) -> Any:
         """A penalty for each row of `across`, which says how hard it bears on each of 1 and the other's columns."""
         xp = namespace(own)
+        across = across.astype(own.dtype)
         tables = across.T[:, None, :, None] * xp.pad(own, [(0, 0), (1, 0)]).T[None, :, None]
         tables = tables.reshape(*tables.shape[:2], -1)
         return self._from_table(xp.swapaxes(tables, 0, 1) if side else tables)[1:].T
+
+    def _from_margins(self, side: int, own: np.ndarray, across: np.ndarray) -> np.ndarray:
+        """The Kronecker product of two matrices, on (1, one side) and (1, the other), in the order of the columns."""
+        order = np.argsort(self._places(), axis=None)
+        return (np.kron(own, across) if side else np.kron(across, own))[np.ix_(order, order)]
+
+    def _repeat_matrices(self, side: int, across: np.ndarray) -> list[np.ndarray]:
+        padded = (np.pad(matrix, (1, 0)) for matrix in self.parts[side].penalty_matrices)
+        return [self._from_margins(side, matrix, across)[1:, 1:] for matrix in padded]
 
 
 class Tensor(HasPenalty, _PenalisedProduct):
@@ -56,14 +66,22 @@ class Tensor(HasPenalty, _PenalisedProduct):
 
     def _both(self, own: list[Any]) -> Any:
         others = [np.full((1, part.size + 1), _squared_length(part)) for part in reversed(self.parts)]
-        return namespace(own).concatenate([self._repeat(side, own[side], others[side]) for side in (0, 1)])
+        return namespace(own).concatenate(narrowest([self._repeat(side, own[side], others[side]) for side in (0, 1)]))
 
     @property
     def penalised(self) -> np.ndarray:
         return self._both([part.penalised for part in self.parts]) > 0
 
     def penalty(self) -> Any:
-        return self._both([part.penalty() for part in self.parts]) * self.live()[None]
+        return jnp.where(self.live()[None], self._both([part.penalty() for part in self.parts]), 0)
+
+    @property
+    def penalty_matrices(self) -> tuple[Any, ...]:
+        a, b = (part.coefficient_metric() for part in self.parts)
+        return (*self._repeat_matrices(0, b), *self._repeat_matrices(1, a))
+
+    def coefficient_metric(self) -> np.ndarray:
+        return self._from_margins(0, *(part.coefficient_metric() for part in self.parts))
 
     def with_means(self, means: Array) -> Basis:
         return Centred((self,), means)
@@ -102,7 +120,14 @@ class Varying(_PenalisedProduct):
         return self._each(self.parts[self._side].penalised) > 0
 
     def penalty(self) -> Any:
-        return self._each(self.parts[self._side].penalty()) * self.live()[None]
+        return jnp.where(self.live()[None], self._each(self.parts[self._side].penalty()), 0)
+
+    @property
+    def penalty_matrices(self) -> tuple[Any, ...]:
+        smooths = np.eye(self.parts[1 - self._side].size + 1)
+        # A level's smooth is the one that all levels share, plus its own difference from that.
+        smooths[:, 0] = 1 if self._by_level else smooths[:, 0]
+        return tuple(matrix for own in smooths for matrix in self._repeat_matrices(self._side, np.outer(own, own)))
 
     def with_means(self, means: Array) -> Basis:
         # As in mgcv, each level's smooth is centred over the rows of all levels.
@@ -155,6 +180,10 @@ class ByVariable(Composite):
     def penalty(self) -> Any:
         own = self.parts[0].penalty()
         return namespace(own).pad(own, [(0, 0), (1, 0)])
+
+    @property
+    def penalty_matrices(self) -> tuple[Any, ...]:
+        return tuple(np.pad(matrix, (1, 0)) for matrix in self.parts[0].penalty_matrices)
 
     def uncentred(self) -> Self:
         return self

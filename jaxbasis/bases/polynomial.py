@@ -35,6 +35,7 @@ class Polynomial(StackableTerm):
     radius: Any
 
     array_axes: ClassVar[dict[str, int]] = {"used": 0, "middle": 0, "radius": 0}
+    fixed_fields: ClassVar[tuple[str, ...]] = ("middle", "radius")
     conditions_only: ClassVar[bool] = True
     follows_rows: ClassVar[bool] = True
     takes_origin: ClassVar[bool] = True
@@ -79,6 +80,10 @@ class Polynomial(StackableTerm):
 
     def noise(self) -> Array:
         return jnp.arange(1, self.degree + 1, dtype=self.radius.dtype) * self.magnitude(self.middle) / self.radius
+
+    @property
+    def piece_degree(self) -> int:
+        return self.degree
 
     def moved(self, by: Sequence[Any]) -> Self:
         return self if self.middle is None else self._replace(middle=self.middle + by[0])

@@ -49,6 +49,7 @@ class PSpline(HasPenalty, StackableTerm):
     boundary: tuple[Any, Any] | None
 
     array_axes: ClassVar[dict[str, int]] = {"boundary": 0}
+    fixed_fields: ClassVar[tuple[str, ...]] = ("boundary",)
     takes_origin: ClassVar[bool] = True
 
     def __init__(
@@ -115,11 +116,30 @@ class PSpline(HasPenalty, StackableTerm):
         low, high = self.boundary
         return (low <= high) & jnp.isfinite(high - low)
 
-    def locate(self, x: Array) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
-        """Each point's piece, and its coordinate u there, which runs from 0 to 1 inside the boundary."""
+    def _span(self) -> tuple[Array, Array]:
+        """Where the first piece starts, and the length of all."""
         low, high = (jnp.where(self.valid(), end, 0) for end in self.boundary or ())
         margin = jnp.where(is_point(low, high), extent(low, high), 0)
-        low, length = low - margin, high - low + 2 * margin
+        return low - margin, high - low + 2 * margin
+
+    @property
+    def piece_degree(self) -> int:
+        return self.degree
+
+    def break_points(self) -> Array:
+        low, length = self._span()
+        return low + length * jnp.arange(self.pieces + 1, dtype=low.dtype) / self.pieces
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.periodic
+
+    def repeats_after(self) -> Array:
+        return self._span()[1]
+
+    def locate(self, x: Array) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
+        """Each point's piece, and its coordinate u there, which runs from 0 to 1 inside the boundary."""
+        low, length = self._span()
         place = ((x - low) % length if self.periodic else x - low) / length * self.pieces
         # A point on the boundary must not fall outside it by rounding.
         place = place - lax.stop_gradient(jnp.where(x - low <= length, jnp.maximum(place - self.pieces, 0), 0))
@@ -166,6 +186,16 @@ class PSpline(HasPenalty, StackableTerm):
     def penalty(self) -> Any:
         return self._eigenbasis.values[None]
 
+    @property
+    def penalty_matrices(self) -> tuple[Any, ...]:
+        differences = _differences(self.n_basis, self.penalty_order, self.periodic)[:, 1:]
+        return (differences.T @ differences,)
+
+    def coefficient_metric(self) -> np.ndarray:
+        # The constant adds to the coefficient of every B-spline.
+        splines = np.c_[np.ones(self.n_basis), np.eye(self.n_basis)[:, 1:]]
+        return splines.T @ splines
+
     def wholly_penalised(self) -> Self:
         return self._replace(penalty_order=1)
 
@@ -210,13 +240,16 @@ def _eigenbasis(k: int, order: int, periodic: bool, centred: bool) -> _Eigenbasi
     if not centred:
         polynomials = np.c_[place == 0, polynomials[:, 1:] - polynomials[:1, 1:]]
     q, r = np.linalg.qr(polynomials, mode="complete")
-    step = np.roll(np.eye(k), 1, 1) - np.eye(k)
-    differences = np.linalg.matrix_power(step, order)[: None if periodic else -order]
-    _, values, right = np.linalg.svd(differences @ q[:, free + 1 :], full_matrices=False)
+    _, values, right = np.linalg.svd(_differences(k, order, periodic) @ q[:, free + 1 :], full_matrices=False)
     rough = q[:, free + 1 :] @ right[::-1].T
     vectors = np.c_[(q[:, : free + 1] * np.sign(np.diag(r)))[:, 1:], rough * np.sign(rough[int(not centred)])]
     vectors[0] *= centred
     return _Eigenbasis(np.sqrt(k) * vectors, k * np.r_[np.zeros(free), values[::-1] ** 2])
+
+
+def _differences(k: int, order: int, periodic: bool) -> Float[np.ndarray, "rows k"]:
+    step = np.roll(np.eye(k), 1, 1) - np.eye(k)
+    return np.linalg.matrix_power(step, order)[: None if periodic else -order]
 
 
 def _uniform_pieces(degree: int) -> Float[np.ndarray, "order order"]:

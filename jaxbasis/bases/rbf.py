@@ -38,6 +38,7 @@ class RBF(StackableTerm):
     used: Any
     width_axes: int = eqx.field(static=True)
 
+    fixed_fields: ClassVar[tuple[str, ...]] = ("scale",)
     takes_origin: ClassVar[bool] = True
 
     def __init__(self, cols: Column | Sequence[Column] = None, *, centers: Any, width: Any = None) -> None:
@@ -123,6 +124,15 @@ class RBF(StackableTerm):
         if self.width is not None:
             return bound
         return bound._replace(width=width * sd[0]) if len(self.cols) == 1 else bound._replace(width=width, scale=sd)
+
+    @property
+    def smooth_between_breaks(self) -> bool:
+        return True
+
+    def break_points(self) -> Array:
+        # Nine widths out, a bump is below rounding.
+        steps = jnp.arange(-9, 10, 3, dtype=self.centers.dtype)[None]
+        return (self._points()[:, :1] + self._widths() * (1 if self.scale is None else self.scale[0]) * steps).ravel()
 
     def moved(self, by: Sequence[Any]) -> Self:
         if self.centers is None:

@@ -16,6 +16,7 @@ RESERVED = {
     # The kinds of basis in a file
     "linear", "ridge_linear", "polynomial", "b_spline", "natural_spline", "truncated_power", "p_spline", "radial",
     "custom", "sum", "product", "ridge", "unconditioned", "tensor", "smooth_times_plain", "smooth_by_variable",
+    "penalised",
 }
 # fmt: on
 

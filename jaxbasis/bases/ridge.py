@@ -44,8 +44,12 @@ class Ridge(HasPenalty, SideBySide):
         return np.ones((1, self.size), bool)
 
     def penalty(self) -> Any:
-        each = [part.scale**-2 if isinstance(part, Linear) else part.live() for part in self.parts]
-        return jnp.concatenate([1.0 * weights for weights in each])[None]
+        each = [part.scale**-2 if isinstance(part, Linear) else jnp.where(part.live(), 1.0, 0.0) for part in self.parts]
+        return jnp.concatenate(each)[None]
+
+    @property
+    def penalty_matrices(self) -> tuple[Any, ...]:
+        return (np.eye(self.size),)
 
     def uncentred(self) -> Self:
         return self._replace(parts=tuple(Textbook((p,)) if isinstance(p, Linear) else p for p in self.parts))

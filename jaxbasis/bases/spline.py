@@ -46,6 +46,7 @@ class Spline(StackableTerm):
     used: Any
 
     array_axes: ClassVar[dict[str, int]] = {"knots": 1, "boundary": 0, "used": 0}
+    fixed_fields: ClassVar[tuple[str, ...]] = ("boundary",)
     takes_origin: ClassVar[bool] = True
     natural: ClassVar[bool] = False
     """Whether the first and last B-splines are merged into their neighbours, and the tails are straight."""
@@ -108,8 +109,10 @@ class Spline(StackableTerm):
         whole, rest = jnp.divmod(gaps % parts * j, parts)
         index = below + gaps // parts * j + whole
         known = in_use(self.used, self.count) & (gaps >= 0)
-        left, right = (jnp.where(known, ordered[i], 0) for i in (index, index + (rest > 0)))
-        return jnp.where(known, left + rest.astype(ordered.dtype) / parts * (right - left), jnp.nan)
+        left, right = (jnp.where(known, ordered[i], 0) for i in (index, jnp.where(rest > 0, index + 1, index)))
+        return jnp.where(
+            known, left + rest.astype(left.dtype) / jnp.asarray(parts, left.dtype) * (right - left), jnp.nan
+        )
 
     def placed(self, read: Callable[[], list[np.ndarray]]) -> Self:
         if self.knots is not None:
@@ -192,6 +195,13 @@ class Spline(StackableTerm):
 
     def live(self) -> Array:
         return self.supported()[1:]
+
+    @property
+    def piece_degree(self) -> int:
+        return self.degree
+
+    def break_points(self) -> Array:
+        return self.sequence()[0][self.degree : -self.degree]
 
     def moved(self, by: Sequence[Any]) -> Self:
         return self._replace(

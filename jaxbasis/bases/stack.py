@@ -179,6 +179,9 @@ class StackedSum(Sum):
     def _column_places(self) -> list[np.ndarray]:
         return self._places(_size)
 
+    def _penalty_places(self) -> list[np.ndarray]:
+        return self._places(lambda part: len(part.penalised))
+
     def _join(self, values: list[Array], cross: Callable[[Array, Array], Array]) -> Array:
         return self._reordered(jnp.concatenate(values), _size)
 

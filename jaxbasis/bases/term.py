@@ -14,8 +14,9 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases import arguments
-from jaxbasis.bases.basis import Basis, Variables
+from jaxbasis.bases.basis import Basis, HasArrays, Variables
 from jaxbasis.bases.fields import filled_fields, settle_fields
+from jaxbasis.bases.fixed import fixed_values
 from jaxbasis.core.arrays import eps, is_traced, namespace
 from jaxbasis.core.pytree import per_dataset
 from jaxbasis.core.variables import masked
@@ -27,7 +28,7 @@ from jaxbasis.host.values import Column
 _MAY_BE_HIDDEN = "offset", "magnitude"
 
 
-class Term(Basis):
+class Term(HasArrays):
     """The base class of a family of basis functions. A subclass must give `size`, `names` and `row`.
 
     Each field of a subclass is static, or is listed in `array_axes`. `register_term` makes the class known to formulas
@@ -47,8 +48,6 @@ class Term(Basis):
     was_filled: bool = eqx.field(static=True, default=False, kw_only=True)
     """For a term that cannot tell by its other fields whether it is bound."""
 
-    array_axes: ClassVar[dict[str, int]] = {}
-    """For each field that holds arrays, how many last axes belong to one dataset."""
     categorical: ClassVar[bool] = False
     """Whether the term reads labels, not numbers."""
     conditions_only: ClassVar[bool] = False
@@ -63,7 +62,7 @@ class Term(Basis):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        taken = {*vars(Term), *vars(Basis)} - {*Term.__dataclass_fields__, *_MAY_BE_HIDDEN}
+        taken = {*vars(Term), *vars(HasArrays), *vars(Basis)} - {*Term.__dataclass_fields__, *_MAY_BE_HIDDEN}
         for name, kind in inspect.get_annotations(cls).items():
             if name in taken and "ClassVar" not in str(kind):
                 raise TypeError(
@@ -73,8 +72,10 @@ class Term(Basis):
 
     def __check_init__(self) -> None:
         settle_fields(self)
+        vars(self).update(fixed_values(self, given=self))
         owner = type(self).__name__
-        if not (isinstance(self.cols, tuple) and self.cols and all(isinstance(col, Column) for col in self.cols)):
+        named = isinstance(self.cols, tuple) and self.cols and all(isinstance(col, Column) for col in self.cols)
+        if not (named or self.cols == (...,)):
             raise TypeError(f"{owner}.cols is {self.cols!r}. Call super().__init__(col) with the variables to read.")
         # A categorical term has no size yet, and `select` may make thousands of the built-in ones.
         if self.categorical or type(self).__module__.startswith("jaxbasis."):
@@ -122,6 +123,10 @@ class Term(Basis):
         """Whether `row` has all that it needs."""
         return self.was_filled or self.conditions_only or self.follows_rows or type(self).fill is Term.fill
 
+    @property
+    def has_size(self) -> bool:
+        return self.is_bound or not self.categorical
+
     def summarise(self, *x: Float[Array, " n"]) -> Any:
         """What `fill` needs to know of x, which has NaN where it is missing."""
         return x
@@ -159,6 +164,10 @@ class Term(Basis):
 
     # Reading users' data
 
+    def reading(self, x: Any) -> Self:
+        """This term with its `cols` settled, now that it has met the user's x."""
+        return self
+
     def encode(self, *values: Any) -> tuple[Self, list[Any]]:
         """For a categorical term: the term with its levels settled, and its variables as codes."""
         return self, list(values)
@@ -181,21 +190,6 @@ class Term(Basis):
         """The variables' names, as the columns' names spell them."""
         return ["x" if col is None else col if isinstance(col, str) else f"x{col}" for col in self.cols]
 
-    def core_axes(self) -> dict[str, Any]:
-        return self.array_axes
-
-    def map_arrays(self, function: Callable[[str, Any, int], Any]) -> Self:
-        """Apply `function(field, array, axes)`, where the last `axes` of the array belong to one dataset."""
-        changes = {}
-        for field, axes in (self.core_axes() | {"origin": 0}).items():
-            if (value := getattr(self, field)) is not None:
-                arrays, structure = jax.tree.flatten(value)
-                each = axes if isinstance(axes, tuple) else [axes] * len(arrays)
-                changes[field] = structure.unflatten(
-                    [function(field, *pair) for pair in zip(arrays, each, strict=True)]
-                )
-        return self._replace(**changes)
-
     # An x far from 0
 
     def moved(self, by: Sequence[Any]) -> Self:
@@ -209,7 +203,7 @@ class Term(Basis):
     def with_origin(self, origin: Sequence[Any]) -> Self:
         return self.moved([-each for each in origin])._replace(origin=tuple(origin))
 
-    def without_origin(self) -> Self:
+    def in_users_terms(self) -> Self:
         if self.origin is None:
             return self
         # Outside a trace, NumPy's float64 holds the sums even if JAX has no such type.
@@ -220,6 +214,27 @@ class Term(Basis):
     def magnitude(self, local: Array, variable: int | None = 0) -> Array:
         """The size, to which its rounding error is in proportion, of an x that is `local` from the origin."""
         return abs(local) + abs(self.offset(variable)) * (float(np.finfo(float).eps) / eps(local))
+
+    # For integrals
+
+    @property
+    def piece_degree(self) -> int | None:
+        """The degree of the columns between their `break_points`, if they are polynomials there."""
+        return None
+
+    @property
+    def smooth_between_breaks(self) -> bool:
+        """Whether a polynomial of degree 31 matches the columns to rounding between any two `break_points`."""
+        return self.piece_degree is not None
+
+    def break_points(self) -> Float[Array, " k"] | None:
+        """Where an integral is best cut into pieces, in any order, NaN among them. If periodic, within one period."""
+        return None
+
+    @property
+    def is_periodic(self) -> bool:
+        """If so, the term gives its period as `repeats_after()`."""
+        return False
 
     # What `optimize_basis` can move
 
@@ -317,4 +332,4 @@ def resize(array: Any, length: int, axis: int = -1) -> Any:
 
 def in_use(used: Any, capacity: int) -> Bool[Array, " capacity"]:
     """Which of `capacity` places are among the first `used`: all of them if that is None."""
-    return jnp.arange(capacity) < (capacity if used is None else used)
+    return jnp.ones(capacity, bool) if used is None else jnp.arange(capacity, dtype=used.dtype) < used

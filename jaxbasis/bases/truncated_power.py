@@ -52,4 +52,4 @@ class TruncatedPower(Spline):
             taylor.append(derivative[0] / math.factorial(order))
         jumps = jnp.diff(derivative) / math.factorial(d) / width**d
         polynomial = expand(jnp.stack(taylor), t[0] + self.offset(), width)
-        return jnp.concatenate([polynomial, jnp.where(jnp.arange(self.count) < live_knots, jumps, 0)])
+        return jnp.concatenate([polynomial, jnp.where(jnp.arange(self.count, dtype=jnp.int32) < live_knots, jumps, 0)])

@@ -31,10 +31,22 @@ class Stacked(Sequence[Any]):
 
     @classmethod
     def of(cls, variables: Sequence[Any], stack: Callable[[list[Any]], Any]) -> "Stacked":
-        """Those of one shape go in one block."""
+        """Those of one shape go in one block. Variables that are stacked already stay as they are."""
+        if isinstance(variables, Stacked):
+            return variables
         shapes = list(dict.fromkeys(variable.shape for variable in variables))
         blocks = [stack([variable for variable in variables if variable.shape == shape]) for shape in shapes]
         return cls(tuple(shapes.index(variable.shape) for variable in variables), blocks)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Any]) -> "Stacked":
+        """Of a traced call's variables, `(batch, n)`, and whole blocks of them, `(batch, k, n)`."""
+        lone = cls.of([part for part in parts if part.ndim == 2], functools.partial(jnp.stack, axis=1))
+        each, homes, blocks = iter(lone.homes), [], list(lone.blocks)
+        for part in parts:
+            homes += [next(each)] if part.ndim == 2 else [len(blocks)] * part.shape[1]
+            blocks += [] if part.ndim == 2 else [part]
+        return cls(tuple(homes), blocks)
 
     def __len__(self) -> int:
         return len(self.homes)
@@ -47,6 +59,8 @@ class Stacked(Sequence[Any]):
 
 
 def take(x: Sequence[Array], positions: Sequence[int]) -> Sequence[Array]:
+    if isinstance(x, Stacked) and positions == range(len(x)):
+        return x
     if not isinstance(x, Stacked) or len(positions) <= FEW:
         return [x[position] for position in positions]
     homes, chosen = np.array(x.homes), np.array(positions)
@@ -66,6 +80,8 @@ def as_matrix(x: Sequence[Array]) -> Array:
     """One dataset's variables, a row each."""
     if not isinstance(x, Stacked):
         return jnp.stack(x)
+    if len(x.blocks) == 1:
+        return x.blocks[0]
     return in_order(jnp.concatenate(x.blocks), np.argsort(np.argsort(x.homes, kind="stable")))
 
 

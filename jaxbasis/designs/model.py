@@ -14,6 +14,7 @@ from jaxbasis.bases.basis import Basis, Variables, bind_datasets, summaries_of
 from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import matmul, opaque
+from jaxbasis.core.congruence import Rotation
 from jaxbasis.core.pytree import Module
 from jaxbasis.families.family import Family
 from jaxbasis.families.gaussian import Gaussian
@@ -73,6 +74,14 @@ class Model(Module):
 
     def penalty(self, dtype: Any) -> Float[Array, "penalties p"]:
         return jnp.pad(opaque(jnp.asarray(self._working.penalty(), dtype)), [(0, 0), (int(self.spans_constant), 0)])
+
+    def penalty_roots(self) -> Float[Array, "penalties p p"]:
+        return jnp.pad(self._working.penalty_roots(), [(0, 0), *[(int(self.spans_constant), 0)] * 2])
+
+    def rotated(self, rotation: Rotation) -> Self:
+        """For a kernel's whole batch."""
+        start = int(self.spans_constant)
+        return self._replace(basis=self.basis.rotated(jax.tree.map(lambda a: a[..., start:, start:], rotation)))
 
     def membership(self, textbook: bool = False) -> Bool[np.ndarray, "summands p"]:
         """Which working, or textbook, columns belong to each summand of the basis. The constant belongs to none."""

@@ -26,6 +26,7 @@ from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.textbook import convert, is_deficient, report
 from jaxbasis.fitting.units import Units, in_own_units, is_moderate
 from jaxbasis.solvers.descent import Descent
+from jaxbasis.smoothing.dense import at_given_smoothing
 from jaxbasis.solvers.projection import Projector
 from jaxbasis.solvers.solver import Solver
 
@@ -48,6 +49,7 @@ def estimate(
     """ω and the criteria of a model that is bound, and which datasets are settled."""
     # B, as an operator that gives Bω, Bᵀv and BᵀWB.
     design = design_for(model, sample.x, datasets((model, sample)))
+    model, design = at_given_smoothing(model, design)
     if model.family.is_least_squares:
         solution, factorisation, invalid = (
             descend_squares(solver, model, design, sample)
@@ -91,6 +93,7 @@ def factor_designs(model: Model, data: Data, solver: Solver) -> SharedWork:
     model = model.bound_to(data.x, sample.conditioning_rows)
     count, full_rank = datasets((model, sample)), solver.has_fallback
     design = design_for(model, sample.x, count) if full_rank else dense_design(model, sample.x)
+    model, design = at_given_smoothing(model, design)
     projector, factorisation, invalid = least_squares.factorise(model, design, sample, solver)
     factorisation = factorisation._replace(means=column_means(model, design, sample))
     to_textbook, dropped = convert(factorisation, jnp.eye(model.size, dtype=sample.y.dtype)[None], full_rank)

@@ -18,6 +18,7 @@ from jaxbasis.fitting.null_model import null_level, weighted_mean
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import Status, is_usable
 from jaxbasis.smoothing import laplace
+from jaxbasis.smoothing.dense import roots_of
 from jaxbasis.solvers.cholesky import Cholesky, Unrefined
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.irls import Observations
@@ -42,6 +43,7 @@ def fit_glm(model: Model, design: Design, sample: Sample, solver: Solver, fallba
     data = Observations(design, y, weights, sample.offset, None, nuisance, side if fallback else None, counts, unused)
     lam = jnp.zeros((1, len(model.penalised)), dtype) if given is None else jnp.where(given >= 0, given, 1)
     setting = laplace.Setting(data, penalty_of(model._replace(smoothing=None), dtype), lam)
+    setting = setting._replace(roots=roots_of(model)) if given is None else setting
     penalised = model.basis.is_penalised
     estimated = family.estimates_theta or (family.has_dispersion and penalised)
     options = laplace.Options(family, model.penalised.sum(0) > 0, penalised and given is None, estimated)
@@ -49,6 +51,8 @@ def fit_glm(model: Model, design: Design, sample: Sample, solver: Solver, fallba
     setting, coef, kept, converged, separation, settled = optimise(
         model, options, setting, sample, skip if fallback else skip | extreme, fallback
     )
+    if setting.rotation is not None:
+        model, design = model.rotated(setting.rotation), setting.data.design
     data, progress, level = setting.data, None, null_level(family, setting.data, model.spans_constant)
     if isinstance(solver, Descent):
         objective, geometry = _problem(model, family, data, data.eta(coef), lax.stop_gradient(level))

@@ -44,7 +44,7 @@ def optimise(
     weights = data.weights * family.information(eta, 4 * data.nuisance if family.estimates_theta else data.nuisance)
     working = sample._replace(y=eta if data.offset is None else eta - data.offset, weights=weights)
     if options.smoothing:
-        problem = Problem(data.design, weights, working.y, sample.n, fixed.penalty)
+        problem = Problem(data.design, weights, working.y, sample.n, fixed.penalty, fixed.roots)
         rho, balance = laplace.starting_point(problem, options, fallback, unit_noise=False)
         lam, starts, bounds = jnp.exp(rho).T, [rho], [jnp.stack(balance.bounds)]
     first = lax.stop_gradient(model)._replace(smoothing=lam if model.basis.is_penalised else None)
@@ -68,7 +68,9 @@ def optimise(
         low, high = jnp.concatenate(bounds, axis=1)
         found, separation = _search(options, fixed, jnp.concatenate(starts), (low, high), coef, skip, fallback)
         # With no noise to vanish, only separation asks for no penalty at all.
-        penalised = (found.rho > low)[: len(low) - options.nuisance].all(0)
+        above = (found.rho > low)[: len(low) - options.nuisance]
+        # Where penalties overlap, some may leave the work to the others.
+        penalised = above.all(0) if setting.roots is None else above.any(0)
         converged = found.done & (penalised | separation.found | family.has_dispersion)
         inside, coef = (found.rho > low) & (found.rho < high) & converged[None], found.carry.T
         rho = laplace.as_optimum(options, without_separated(setting, separation), found.rho, inside, coef, kept)
@@ -79,7 +81,9 @@ def optimise(
         # The information goes as a power of y, and may be out of range where y is not.
         converged &= jnp.isfinite(total := weights.sum(1)) & (total > float(jnp.finfo(total.dtype).tiny) ** 0.8)
     setting = setting.at(options, rho)
-    coef = irls.as_root(options.linearise, setting.data, coef, kept)
+    coef = irls.as_root(options.linearise, setting.data, setting.own(coef), kept)
+    if setting.rotation is not None:
+        separation = separation._replace(recession=setting.own(separation.recession))
     return Optimum(setting, coef, kept, converged, separation, settled)
 
 
@@ -104,9 +108,10 @@ def _search(
     """The best λ and nuisance parameter, with the coefficients there as its carry."""
 
     def fit(best: Minimum) -> tuple[Minimum, Separation]:
-        data, idle = setting.at(options, best.rho).data, skip if fallback else skip | ~best.done
-        coef, arrived, separation = _to_limit(options, data, best.carry.T, idle, fallback)
-        return best._replace(done=best.done & arrived, carry=coef.T), separation
+        there, idle = setting.at(options, best.rho), skip if fallback else skip | ~best.done
+        coef, arrived, separation = _to_limit(options, there.data, there.own(best.carry.T), idle, fallback)
+        separation = separation._replace(recession=there.common(separation.recession))
+        return best._replace(done=best.done & arrived, carry=there.common(coef).T), separation
 
     def search(first: Minimum, separation: Separation) -> Minimum:
         # Rows that are separated are so at any λ or θ, and say nothing of them. If all are, the stiffest curve serves.

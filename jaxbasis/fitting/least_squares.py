@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbasis.core.arrays import opaque, times_rows
@@ -12,7 +11,8 @@ from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.fitting.estimate import Factorisation, Smoothing, penalty_of, total_penalty
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.smoothing.corrected import added_df, moments_of
-from jaxbasis.smoothing.solve import Problem, best_smoothing, is_in_range, lost_df, solve_at, standardised
+from jaxbasis.smoothing.dense import roots_of, rotation_at
+from jaxbasis.smoothing.solve import Problem, best_smoothing, free_rank, is_in_range, lost_df, solve_at, standardised
 from jaxbasis.solvers import solve
 from jaxbasis.solvers.projection import Projector, Squares, squares_of
 from jaxbasis.solvers.rounding import explicit_where_cancelled
@@ -31,7 +31,11 @@ def solve_each(
     model, converged, settled = model._replace(smoothing=None), True, True
     problem = Problem(design, sample.weights, sample.y, sample.n, penalty_of(model, sample.y.dtype))
     if lam is None:
+        problem = problem._replace(roots=roots_of(model))
         lam, converged, settled = best_smoothing(problem, model.penalised.sum(0) > 0, str(model.criterion), fallback)
+        if problem.roots is not None:
+            rotation = rotation_at(problem.roots, lam)
+            model, problem = model.rotated(rotation), problem.rotated(rotation)
     solution, lost = solve_at(problem, jnp.where(lam >= 0, lam, 1), solver, fallback, keep_for_gradient)
     solution = solution._replace(converged=solution.converged & converged, settled=solution.settled & settled)
     smoothing = _smoothing(model, lam, lost)
@@ -81,10 +85,10 @@ def _smoothing(model: Model, lam: Array, lost: Array) -> Smoothing:
 def added_by_reml(model: Model, solution: Solution, lam: Array, n: Array, floor: Array | None) -> Array:
     """The degrees of freedom of the choice of λ. Without a `floor` of the rss, the noise is known to be of size 1."""
     penalised, spare = model.penalised.sum(0) > 0, None
-    fit = standardised(solution, lam, penalty_of(model, lam.dtype), penalised)
+    penalty, roots = penalty_of(model, lam.dtype), roots_of(model)
+    fit = standardised(solution, lam, penalty, penalised, roots)
     if floor is not None:
-        free = solution.factor.kept[:, np.flatnonzero(~penalised)].sum(1)
-        spare = jnp.maximum(n - free, 1).astype(lam.dtype)
+        spare = jnp.maximum(n - free_rank(solution, penalty).astype(n.dtype), 1).astype(lam.dtype)
         loss = jnp.maximum(solution.squares.rss + (fit.coef**2).sum(0), floor)
         fit = fit._replace(coef=fit.coef * (jnp.sqrt(spare) / jnp.sqrt(loss))[None])
-    return added_df(moments_of(fit), model.penalised, model.blocks, spare)
+    return added_df(moments_of(fit), model.penalised if roots is None else penalty > 0, model.blocks, spare)

@@ -123,7 +123,7 @@ def _gauss_newton(start: Model, sample: Sample, steps: Steps, fields: tuple[str,
         jnp.where(redundant, 0, gradient),
         jnp.where(redundant[:, None] | redundant[..., None], 0, hessian),
     )
-    effect = sample.n[:, None] * jnp.diagonal(whole) * jnp.maximum(steps**2, 1)
+    effect = sample.n[:, None].astype(steps.dtype) * jnp.diagonal(whole) * jnp.maximum(steps**2, 1)
     lost = (~(effect > _NO_EFFECT * rss[:, None]) & ((effect > 0) | (steps != 0))).any(1)
     return _Evaluation(jnp.where(sample.invalid_for(design), jnp.inf, rss), 2 * gradient, 2 * hessian, lost)
 
@@ -190,7 +190,7 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
             rss = jnp.where(allowed | (state.taken == 0), rss, jnp.inf)
         probed = state.idle >= patience
         worthwhile = jnp.maximum(
-            jnp.where(probed, 1, least_gain).astype(rss.dtype) / jnp.maximum(own.n, 1).astype(rss.dtype), tol
+            jnp.where(probed, 1.0, least_gain).astype(rss.dtype) / jnp.maximum(own.n, 1).astype(rss.dtype), tol
         )
         gained = rss < state.mark * (1 - worthwhile)
         better = decided((rss < state.least) & (gained | ~probed))
@@ -233,7 +233,8 @@ def minimise(start: Model, sample: Sample, at_start: Steps, search: Search) -> M
         rss, gradient, hessian, lost = state.inner.value, state.inner.grad, state.inner.hessian, state.lost
     else:
         rss, gradient, hessian, lost = _gauss_newton(start, sample, state.best, search.fields)
-    flat = (sample.n[:, None] * gradient**2 <= 2 * rss[:, None] * jnp.abs(jnp.diagonal(hessian, 0, 1, 2))).all(1)
+    n = sample.n[:, None].astype(rss.dtype)
+    flat = (n * gradient**2 <= 2 * rss[:, None] * jnp.abs(jnp.diagonal(hessian, 0, 1, 2))).all(1)
     if all(set(term.movable) <= {"params"} for term in start.basis.terms):
         # A knot or a centre may come to rest where it does nothing. Any other parameter there has no optimum.
         flat &= ~lost

@@ -1,6 +1,6 @@
 """A fit's curve, its derivatives and their standard errors, where the data determine them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,20 +9,17 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from jaxbasis.bases.derivatives import differentiated
 from jaxbasis.bases.penalised_products import ByVariable
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import divide, einsum, eps, if_any, root
 from jaxbasis.core.pytree import Data, datasets, per_dataset
-from jaxbasis.core.variables import flags_like
 from jaxbasis.designs.choice import dense_design, design_for
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.estimate import Factorisation, split_blanks, with_factors
 from jaxbasis.fitting.textbook import is_deficient
 from jaxbasis.solvers.separation import runs_off
 from jaxbasis.solvers.triangular import Triangular
-
-Evaluate = Callable[[Sequence[Array]], tuple[Array, Array]]
-"""From x to values that have points on their last axis, and the points at which the basis is broken."""
 
 
 class Curve(NamedTuple):
@@ -51,7 +48,7 @@ def predict(parameters: tuple[Factorisation, Array], data: Data, curve: Curve) -
         design = design_for(factorisation.model, x, datasets((parameters, data)))
         return _on_scale(factorisation, design.matvec(coef.T), data, curve), design.nonfinite
 
-    values, nonfinite = _derivative(values_at, curve)(x)
+    values, nonfinite = differentiated(values_at, curve.order, curve.along)(x)
     return jnp.where(answered & finite & ~nonfinite & _determined(factorisation, x, curve), values, jnp.nan)
 
 
@@ -69,7 +66,7 @@ def unit_errors(parameters: tuple[Factorisation, Array | None], data: Data, curv
         slope = jax.jvp(lambda eta: _on_scale(factorisation, eta, data, curve), (eta,), (jnp.ones_like(eta),))[1]
         return columns * slope[:, None], nonfinite
 
-    columns, nonfinite = _derivative(rows_at, curve)(x)
+    columns, nonfinite = differentiated(rows_at, curve.order, curve.along)(x)
     errors = root(factorisation.factor.leverages(columns))
     if (recession := factorisation.recession) is not None and not curve.full_rank:
         # On the response scale a mean of 0 would hide that its logarithm has run off.
@@ -113,17 +110,6 @@ def _column_means(factor: Triangular, constant_first: bool) -> Float[Array, "bat
     return divide((constant * square).sum(0), (constant**2).sum(0)).T
 
 
-def _derivative(function: Evaluate, curve: Curve) -> Evaluate:
-    """Each value depends on its own point alone, so moving all points at once gives every derivative."""
-    if curve.order == 0:
-        return function
-
-    def once(x: Sequence[Array]) -> tuple[Array, Array]:
-        return jax.jvp(function, (x,), (flags_like(x, curve.along),), has_aux=True)[1:]
-
-    return _derivative(once, curve._replace(order=curve.order - 1))
-
-
 def _determined(factorisation: Factorisation, x: Sequence[Array], curve: Curve) -> Bool[Array, "batch n"] | bool:
     """Where a row of B lies no further along a null vector than the training rows did, or than rounding explains."""
     if curve.full_rank:
@@ -131,7 +117,7 @@ def _determined(factorisation: Factorisation, x: Sequence[Array], curve: Curve) 
     factorisation, x = lax.stop_gradient((factorisation, x))
 
     def along_no_null_vector() -> Array:
-        columns, _ = _derivative(lambda x: _rows(factorisation, curve.summand, x), curve)(x)
+        columns, _ = differentiated(lambda x: _rows(factorisation, curve.summand, x), curve.order, curve.along)(x)
         null = factorisation.factor.null_vectors()
         if curve.summand is not None:
             # What two terms could both do goes to the earlier, as in R. Only a gap in a term's own data is unknown.

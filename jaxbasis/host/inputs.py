@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxbasis.core.pytree import Data
+from jaxbasis.core.variables import Stacked
 from jaxbasis.host import precision, shapes
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
@@ -45,7 +47,7 @@ def prepare(
     So have the coefficients in `init`.
     """
     given = {"y": y, "weights": weights, "offset": offset}
-    bases, terms, variables = _read(bases, x, given)
+    bases, terms, variables = _read(bases, x, given, whole=len(bases) == 1)
     named = _named(terms, variables)
     response = [(name, read_response(name, value)) for name, value in given.items() if value is not None]
     n = shapes.observations(named + response, fitting=y is not None and not resuming)
@@ -70,6 +72,10 @@ def prepare(
             origins.update({id(a): precision.origin_of(a, call.dtype) for a in own if id(a) not in origins})
         found = [origins.get(id(array)) if term.takes_origin else None for array in own]
         found = term.origin if resuming and term.origin else found
+        if call.traced and len(bases) == 1 and _reads_whole(term, x) and all(origin is None for origin in found):
+            columns.append(_as_block(x, call))
+            moved.append(term)
+            continue
         for array, origin in zip(own, found, strict=True):
             if (key := (id(array), origin is None)) not in flat:
                 flat[key] = call.flatten_data(array, origin)
@@ -80,7 +86,7 @@ def prepare(
         moved.append(term)
     each = iter(moved)
     bases = [basis.map_terms(lambda _: next(each)) for basis in bases]
-    data = Data(tuple(columns), **{name: call.flatten_data(array) for name, array in response})
+    data = Data(_variables(columns), **{name: call.flatten_data(array) for name, array in response})
     return [aligned(basis, len(batch) + stacked) for basis in bases], data, call
 
 
@@ -91,7 +97,7 @@ def prepare_points(
 
     Also returns the shape of one dataset's points: `()` for a scalar.
     """
-    _, terms, variables = _read([basis], x, {"offset": offset})
+    _, terms, variables = _read([basis], x, {"offset": offset}, whole=True)
     traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((held, variables, offset)))
     measured = _measured(terms, variables) if dtype is None else [np.empty(0, dtype)]
     offset = None if offset is None else as_numbers("offset", offset)
@@ -104,17 +110,21 @@ def prepare_points(
     call = Call(batch, math.prod(points), precision.float_type(measured, traced=traced), traced)
     arrays = []
     for term, own in zip(terms, variables, strict=True):
+        if call.traced and _reads_whole(term, x):
+            arrays.append(_as_block(x, call))
+            continue
         for position, array in enumerate(own):
             array = array if array.ndim else array.reshape(1).repeat(call.n)
             array = array if term.origin is None else precision.shifted(array, term.origin[position])
             arrays.append(call.flatten_data(array))
     if offset is not None:
         offset = call.flatten_data(offset if offset.ndim else offset.reshape(1).repeat(call.n))
-    return Data(tuple(arrays), offset=offset), call, points
+    return Data(_variables(arrays), offset=offset), call, points
 
 
 def evaluate(kernel: Kernel, basis: Any, x: Any, means: Any = None) -> Any:
     """Run a kernel that takes the basis and any `(..., p)` means, and gives a row of values for each point of `x`."""
+    basis = _with_plain_fields(basis)
     batch = shapes.common_batch([*batch_shapes(basis), ("the fit", np.shape(means)[:-1])], empty=True)
     data, call, points = prepare_points(basis, x, (basis, means), batch, None)
     means = None if means is None else shapes.with_axes(means, len(call.batch) + 1)
@@ -130,7 +140,7 @@ def batch_shapes(basis: Any) -> list[tuple[str, shapes.Shape]]:
         found.append((field, array.shape[: array.ndim - axes]))
         return array
 
-    basis.map_terms(lambda term: term.map_arrays(note))
+    basis.map_owners(lambda owner: owner.map_arrays(note))
     return found
 
 
@@ -138,23 +148,57 @@ def aligned(basis: Any, batch_axes: int) -> Any:
     """`basis` with that many batch axes on every array."""
     if not batch_axes:
         return basis
-    return basis.map_terms(lambda term: term.map_arrays(lambda _, a, axes: shapes.with_axes(a, batch_axes + axes)))
+    return basis.map_owners(lambda own: own.map_arrays(lambda _, a, axes: shapes.with_axes(a, batch_axes + axes)))
 
 
-def for_users(basis: Any, batch_axes: int) -> Any:
-    """An aligned basis as users see it: in their own units, and without the batch axes that it shares."""
-    return shapes.without_shared_axes(basis.map_terms(lambda term: term.without_origin()), batch_axes)
+def for_users(basis: Any, batch_axes: int, given: Any = None) -> Any:
+    """An aligned basis as users see it: in their own units, and without the batch axes that it shares.
+
+    Its `fixed_fields` are fixed, but for those that were free to train in the basis that the user had `given`.
+    """
+    owners: list[Any] = []
+    if given is not None:
+        given.map_owners(lambda owner: owners.append(owner) or owner)
+    basis, each = basis.map_owners(lambda owner: owner.in_users_terms()), iter(owners)
+    return shapes.without_shared_axes(basis, batch_axes).map_owners(lambda own: own.with_fixed_fields(next(each, None)))
 
 
-def _read(bases: Sequence[Any], x: Any, given: dict[str, Any]) -> tuple[list[Any], list[Any], list[list[Any]]]:
+def _with_plain_fields(basis: Any) -> Any:
+    return basis.map_owners(lambda owner: owner.with_plain_fields())
+
+
+def _reads_whole(term: Any, x: Any) -> Any:
+    """Whether a term reads the columns of a float array in order, so that a traced call need not take them apart."""
+    if len(term.cols) == 1 or term.origin is not None or not (type(x) is np.ndarray or isinstance(x, jax.Array)):
+        return False
+    return x.ndim > 1 and x.size > 0 and jnp.issubdtype(x.dtype, jnp.floating) and term.cols == (*range(x.shape[-1]),)
+
+
+def _as_block(x: Any, call: Call) -> Any:
+    return call.flatten(shapes.with_axes(x.swapaxes(-1, -2), len(call.batch) + 2))
+
+
+def _variables(flat: Sequence[Any]) -> Sequence[Any]:
+    return Stacked.joined(flat) if any(len(each.shape) > 2 for each in flat) else tuple(flat)
+
+
+def _read(
+    bases: Sequence[Any], x: Any, given: dict[str, Any], whole: bool
+) -> tuple[list[Any], list[Any], list[list[Any]]]:
     """The bases with their sizes settled, their terms in order, and each term's variables as numbers.
 
-    What is `given` beside x must have the same labels.
+    What is `given` beside x must have the same labels. If a term may take a JAX array `whole`, the first column stands
+    in for each of its variables.
     """
     terms, variables = [], []
     columns, numbers, zones = {}, {}, {}
 
     def read(term: Any) -> Any:
+        term = term.reading(x)
+        if whole and isinstance(x, jax.Array) and _reads_whole(term, x):
+            terms.append(term)
+            variables.append([pick(x, 0)] * len(term.cols))
+            return term
         for col in term.cols:
             if col not in columns:
                 columns[col] = pick(x, col)
@@ -169,7 +213,7 @@ def _read(bases: Sequence[Any], x: Any, given: dict[str, Any]) -> tuple[list[Any
         variables.append(own)
         return term
 
-    bases = [basis.map_terms(read) for basis in bases]
+    bases = [_with_plain_fields(basis).map_terms(read) for basis in bases]
     for basis in bases:
         check_columns(basis, basis.size)
     check_labels({terms[0].describe(col): values for col, values in columns.items()}, given)

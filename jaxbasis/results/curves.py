@@ -15,6 +15,7 @@ from jaxbasis.host.inputs import for_users
 from jaxbasis.host.values import Column
 from jaxbasis.inference.tails import t_critical
 from jaxbasis.results.batched import Batched
+from jaxbasis.results.integration import integral_of, read_limits
 from jaxbasis.results.prediction import Request, curve_at, read_request, times_each, unit_errors_at
 
 # From these residual degrees of freedom on, Student's t alone serves for gamma noise.
@@ -154,6 +155,21 @@ class Curves(Batched):
             return middle - half, middle + half
         with np.errstate(over="ignore", divide="ignore"):
             return self.family.link_function.interval(middle - half, middle + half)
+
+    def integrate(self, low: Any, high: Any, scale: str = "response", *, term: Column = None) -> Values:
+        """The integral of `predict` from `low` to `high`, for a curve of one variable.
+
+        It is exact for splines and polynomials, and otherwise close to rounding. It is NaN where the data do not
+        determine the curve, or where that is too rough to integrate.
+
+        Args:
+            low: a scalar, or `(..., m)` as `x` is in `predict`. So `(..., 1)` is one limit for each dataset.
+            high: likewise. The two broadcast, and `high < low` changes the sign.
+            scale: as for `predict`.
+            term: as for `predict`. It picks one variable's curve out of a sum.
+        """
+        limits, request = read_limits([self._estimate.factorisation.model], low, high, scale, term)
+        return integral_of(self._estimate.factorisation, self._estimate.coef, self._statistics.status, limits, request)
 
     def _request(self, *arguments: Any) -> Request:
         return read_request([self._estimate.factorisation.model], *arguments)

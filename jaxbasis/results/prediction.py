@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
+from jaxbasis.bases.derivatives import read_derivative, variables_along
 from jaxbasis.core.arrays import is_readable, namespace
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.estimate import Factorisation
@@ -15,9 +16,6 @@ from jaxbasis.host.inputs import prepare_points
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import with_more_axes
 from jaxbasis.host.values import Column
-
-# Each order doubles the code that is compiled.
-_MOST_ORDER = 10
 
 
 class Request(NamedTuple):
@@ -38,15 +36,8 @@ def read_request(
         raise ValueError("A term's own curve takes no offset.")
     summand = None if term is None else find_summand(models[0].basis, term)
     response = scale == "response" and term is None and models[0].family.is_glm
-    request = Request(arguments.count("derivative", derivative, 0, _MOST_ORDER), None, summand, response, offset)
-    if request.order == 0:
-        return request
     bases = [model.basis if summand is None else model.basis.summands[summand] for model in models]
-    terms = [term for basis in bases for term in basis.terms if not term.categorical]
-    numeric = list(dict.fromkeys(col for term in terms for col in term.cols))
-    if wrt not in numeric and (wrt is not None or len(numeric) != 1):
-        raise ValueError(f"wrt is {wrt!r}, but must name the variable of the derivative: one of {numeric}.")
-    return request._replace(wrt=wrt if wrt in numeric else numeric[0])
+    return Request(*read_derivative(bases, derivative, wrt), summand, response, offset)
 
 
 def find_summand(basis: Basis, term: Any) -> int:
@@ -91,7 +82,7 @@ def _at_points(
 ) -> tuple[Any, int]:
     basis, (order, wrt, summand, response, offset), batch = factorisation.model.basis, request, coef.shape[:-1]
     basis = basis if summand is None else basis.summands[summand]
-    along = tuple(bool(order) and col == wrt and not term.categorical for term in basis.terms for col in term.cols)
+    along = variables_along(basis, order, wrt)
     data, call, points = prepare_points(basis, x, (factorisation, coef), batch, coef.dtype, offset)
     parameters = call.flatten(with_more_axes(parameters, len(call.batch) - len(batch)))
     kernel = Kernel(function, (Curve(order, along, summand, full_rank, response),))

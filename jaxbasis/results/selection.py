@@ -18,6 +18,7 @@ from jaxbasis.host.values import Column
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.curves import Curves
 from jaxbasis.results.fit import Fit
+from jaxbasis.results.integration import integral_of, read_limits
 from jaxbasis.results.prediction import curve_at, read_request, where_each
 from jaxbasis.selection.choice import Choice, Members, Selected, all_scores
 from jaxbasis.selection.select import Winners
@@ -118,12 +119,20 @@ class Selection(Batched):
     ) -> Float[Any, "*batch m"]:
         """Each dataset's winner at `x`. The arguments are those of `Fit.predict`."""
         moved = read_request([each.factorisations.model for each in self._winners], derivative, scale, offset, wrt)
+        return self._of_winners(curve_at, x, moved)
+
+    def integrate(self, low: Any, high: Any, scale: str = "response") -> Float[Any, "*batch m"]:
+        """The integral of each dataset's winner. The arguments are those of `Fit.integrate`."""
+        models = [each.factorisations.model for each in self._winners]
+        return self._of_winners(integral_of, *read_limits(models, low, high, scale))
+
+    def _of_winners(self, function: Any, *arguments: Any) -> Any:
         result = None
         for group, winners in enumerate(self._winners):
             won = (self._choice.group == group) & (self.best >= 0)
             status = namespace(won).where(won, self.status, int(Status.OK))
             factorisation = self._factorisation(winners)
-            values = curve_at(factorisation, where_each(won, winners.coef, np.nan, 1), status, x, moved)
+            values = function(factorisation, where_each(won, winners.coef, np.nan, 1), status, *arguments)
             xp = namespace(values, result)
             result = values if result is None else xp.where(xp.isnan(result), values, result)[()]
         return result

@@ -57,6 +57,7 @@ def cost_by_design(call: Call, columns: int) -> int:
 def shared_design_routes(call: Call, model: Model, data: Data, solver: Solver) -> tuple[Call, list[Route]]:
     """The route that factors each design once, where that is the quicker. Also the call, with those designs."""
     one_penalty, own_lambda = len(model.basis.penalised) == 1, model.basis.is_penalised and model.smoothing is None
+    one_penalty = one_penalty and not model.basis.has_dense_penalty
     if one_penalty and call.designs > 1 and call.responses < MANY_RESPONSES and _only_lambda_varies(model, data):
         # Under one penalty, responses need not share their λ to share their design.
         call, own_lambda = dataclasses.replace(call, design_batch=()), True

@@ -11,6 +11,7 @@ from jaxbasis.bases.factor import Factor
 from jaxbasis.bases.fourier import Fourier
 from jaxbasis.bases.linear import Linear
 from jaxbasis.bases.natural_spline import NaturalSpline
+from jaxbasis.bases.penalised import Penalised
 from jaxbasis.bases.penalised_products import ByVariable, Tensor, Varying
 from jaxbasis.bases.polynomial import Polynomial
 from jaxbasis.bases.pspline import PSpline
@@ -28,7 +29,8 @@ def _same(*names: str) -> dict[str, str]:
 
 _EVERY_TERM = {"variables": "cols", "origin": "origin", "time_zone": "zoned"}
 _REGISTERED = _EVERY_TERM | {"filled": "was_filled"}
-_LINEAR = _same("shift", "scale")
+_LINEAR = _same("shift", "scale") | {"every_column": "every"}
+_PENALISED = _same("matrices", "roots", "mixture", "diagonals", "scale", "rank", "rounding") | {"sizes": "capacities"}
 _SPLINE = _same("degree", "knots", "boundary") | {"knot_count": "count", "in_use": "used"}
 _TERMS: dict[str, tuple[Any, dict[str, str]]] = {
     "linear": (Linear, _LINEAR),
@@ -47,6 +49,7 @@ _COMBINATIONS: dict[str, Any] = {
     "sum": Sum,
     "product": Product,
     "ridge": Ridge,
+    "penalised": Penalised,
     "unconditioned": Textbook,
     "tensor": Tensor,
     "smooth_times_plain": Varying,
@@ -59,7 +62,8 @@ def write(basis: Basis, writer: Writer) -> dict[str, Any]:
     if (kind := _KINDS.get(type(basis))) is None:
         return _write_registered(basis, writer)
     if isinstance(basis, Composite):
-        return {"kind": kind, "parts": [write(part, writer) for part in basis.parts]}
+        own = writer.fields(basis, _PENALISED) if isinstance(basis, Penalised) else {}
+        return {"kind": kind, "parts": [write(part, writer) for part in basis.parts]} | own
     return {"kind": kind} | writer.fields(basis, _EVERY_TERM | _TERMS[kind][1])
 
 
@@ -67,12 +71,14 @@ def read(record: dict[str, Any], reader: Reader) -> Basis:
     if "fields" in record:
         return _read_registered(record, reader)
     if (kind := record["kind"]) in _COMBINATIONS:
-        return _COMBINATIONS[kind]._of(parts=tuple(read(part, reader) for part in record["parts"]))
+        own = reader.fields(record, _PENALISED) if kind == "penalised" else {}
+        return _COMBINATIONS[kind]._of(parts=tuple(read(part, reader) for part in record["parts"]), **own)
     if kind not in _TERMS:
         raise unknown("basis", kind)
     made, names = _TERMS[kind]
     implied = {"was_filled": False} | ({"centred": True} if made is PSpline else {})
-    return made._of(**reader.fields(record, _EVERY_TERM | names), **implied)
+    implied |= {"every": bool(record.get("every_column"))} if issubclass(made, Linear) else {}
+    return made._of(**reader.fields(record, _EVERY_TERM | names) | implied)
 
 
 def _own_fields(made: type[Term]) -> list[str]:

@@ -15,6 +15,7 @@ from jaxbasis.fitting.least_squares import solve_each
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.textbook import report
 from jaxbasis.fitting.units import Units
+from jaxbasis.smoothing.dense import at_given_smoothing
 from jaxbasis.solvers.qr import QR
 
 
@@ -58,6 +59,7 @@ def conclude(parameters: tuple[Model, Array, Units, Totals], _data: Data) -> Rep
     design = compressed_design(model._replace(smoothing=None), jnp.swapaxes(rows[:, :, :-1], 1, 2))
     y = rows[:, :, -1]
     sample = Sample([], y, weights, totals.n, totals.log_weights, totals.invalid, True)
+    model, design = at_given_smoothing(model, design)
     solution, factorisation, invalid = solve_each(model, design, sample, QR(), fallback=True)
     total = (weights * (y + (units.level / units.size)[:, None] * design.ones(y)) ** 2).sum(1)
     # No row is farther along a null vector than all of them together.

@@ -7,7 +7,7 @@ The second term needs the diagonal of each Aₖ, which depends on the order of t
 is nearly constant, so its mean stands in for it here. All the rest are traces, which are the same in any coordinates.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +15,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import divide, einsum
-from jaxbasis.smoothing.criteria import Standardised, crossed, loss_and_log_det_derivatives
+from jaxbasis.smoothing.criteria import Standardised, crossed, loss_and_log_det_derivatives, traces
 from jaxbasis.solvers.elimination import invert_definite
 
 Pairs = Float[Array, "penalties penalties batch"]
@@ -47,18 +47,16 @@ def moments_of(fit: Standardised) -> Moments:
     u, v, shares = fit
     (roughness, loss), (_, log_det) = loss_and_log_det_derivatives(fit)
     squared = einsum("ikb,jkb->ijb", v, v)
-    first = (shares * jnp.diagonal(v).T[None]).sum(1)
-    pairs = u[:, None] * (v - squared) * u[None], v**2, v * squared
-    shifts, second, third = (crossed(shares, each) for each in pairs)
-    return Moments(
-        (loss + log_det) / 2, roughness, shifts, first, second, third, (shares[:, None] * shares[None]).sum(2)
-    )
+    identity = jnp.eye(len(u), dtype=u.dtype)[:, :, None]
+    pairs = (v - squared, u[:, None] * u[None]), (v, v), (v, squared), (identity, identity)
+    shifts, second, third, shared = (crossed(shares, each) for each in pairs)
+    return Moments((loss + log_det) / 2, roughness, shifts, traces(shares, v), second, third, shared)
 
 
-def _diagonal_term(moments: Moments, penalised: np.ndarray, blocks: np.ndarray) -> Pairs:
+def _diagonal_term(moments: Moments, penalised: Any, blocks: np.ndarray) -> Pairs:
     """Σᵢ (Aₖ)ᵢᵢ (Aₗ)ᵢᵢ (Aᵢᵢ / 12 − 1 / 4), with A's diagonal at its mean over each smooth."""
     dtype, together = moments.first.dtype, blocks @ blocks.T
-    free = ((together @ blocks) & ~penalised.any(0)).sum(1).astype(dtype)[:, None]
+    free = ((together @ blocks)[None] & ~penalised.reshape(-1, *blocks.shape).any(1)[:, None]).sum(2).astype(dtype).T
     trace, size = (
         (together.astype(dtype)[:, :, None] * each[None]).sum(1) for each in (moments.first, moments.shared.sum(1))
     )
@@ -68,8 +66,8 @@ def _diagonal_term(moments: Moments, penalised: np.ndarray, blocks: np.ndarray) 
     return moments.shared * (divide(trace, size) * mean * (mean / 12 - 1 / 4))[:, None]
 
 
-def added_df(moments: Moments, penalised: np.ndarray, blocks: np.ndarray, spare: Array | None) -> Array:
-    """Each penalty has the columns that it bears on, and the `blocks` of its smooth.
+def added_df(moments: Moments, penalised: Any, blocks: np.ndarray, spare: Array | None) -> Array:
+    """Each penalty has the columns that it bears on, perhaps for each dataset, and the `blocks` of its smooth.
 
     If the noise is estimated, `spare` is n less the columns that are free.
     """

@@ -1,5 +1,6 @@
 """What λ minimises, on the scale of a negative log-likelihood, and its derivatives in ρ = log λ."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -45,8 +46,8 @@ class Standardised(NamedTuple):
     coef: Float[Array, "m batch"]
     inverse: Float[Array, "m m batch"]
     """(G + S)⁻¹."""
-    shares: Float[Array, "penalties m batch"]
-    """Each penalty's share of S."""
+    shares: Float[Array, "penalties m batch"] | Float[Array, "penalties m m batch"]
+    """Each penalty's share of S: its diagonal, or the whole if it is dense."""
 
 
 def derivatives(
@@ -75,8 +76,19 @@ def derivatives(
     ).sum(0)
 
 
-def crossed(shares: Array, pairs: Float[Array, "m m batch"]) -> Float[Array, "penalties penalties batch"]:
-    """The sum of the entries, with each row weighted by one penalty's share and each column by another's."""
+def traces(shares: Array, matrix: Float[Array, "m m batch"]) -> Float[Array, "penalties batch"]:
+    """tr AₖX, for each share Aₖ."""
+    if shares.ndim == 4:
+        return (shares * matrix[None]).sum((1, 2))
+    return (shares * (matrix * jnp.eye(len(matrix), dtype=matrix.dtype)[:, :, None]).sum(1)[None]).sum(1)
+
+
+def crossed(shares: Array, *factors: tuple[Array, Array]) -> Float[Array, "penalties penalties batch"]:
+    """tr AₖXAₗY, added up over some pairs of symmetric X and Y."""
+    if shares.ndim == 4:
+        halves = ([einsum("kijb,jlb->kilb", shares, side) for side in pair] for pair in factors)
+        return functools.reduce(jnp.add, (einsum("kijb,ljib->klb", *pair) for pair in halves))
+    pairs = functools.reduce(jnp.add, (left * right for left, right in factors))
     if len(shares) == 1:
         return (shares[0][:, None] * pairs * shares).sum((0, 1), keepdims=True)
     return einsum("kjb,ljb->klb", einsum("kib,ijb->kjb", shares, pairs), shares)
@@ -87,8 +99,9 @@ def loss_and_log_det_derivatives(fit: Standardised) -> list[tuple[Array, Array]]
     u, v, shares = fit
     identity = jnp.eye(len(u), dtype=u.dtype)[:, :, None]
 
-    def both(own: Array, pairs: Array) -> tuple[Array, Array]:
-        gradient = (shares * own[None]).sum(1)
-        return gradient, jnp.eye(len(shares), dtype=u.dtype)[:, :, None] * gradient[None] + crossed(shares, pairs)
+    def both(own: Array, *pairs: tuple[Array, Array]) -> tuple[Array, Array]:
+        gradient = traces(shares, own)
+        return gradient, jnp.eye(len(shares), dtype=u.dtype)[:, :, None] * gradient[None] + crossed(shares, *pairs)
 
-    return [both(u**2, -2 * u[:, None] * v * u[None]), both((v * identity).sum(1) - 1, identity - v**2)]
+    outer = u[:, None] * u[None]
+    return [both(outer, (-2 * v, outer)), both(v - identity, (identity, identity), (-v, v))]

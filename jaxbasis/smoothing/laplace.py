@@ -18,13 +18,16 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core import loops
-from jaxbasis.core.arrays import divide, einsum
+from jaxbasis.core.arrays import divide, einsum, root
+from jaxbasis.core.congruence import Rotation
 from jaxbasis.core.pytree import choose_last, take_datasets
 from jaxbasis.core.tracing import traced_once
+from jaxbasis.designs.mixed import mixed
 from jaxbasis.designs.penalised import with_penalty
 from jaxbasis.families.exponential import ExponentialFamily
 from jaxbasis.smoothing import newton
-from jaxbasis.smoothing.criteria import loss_and_log_det_derivatives
+from jaxbasis.smoothing.criteria import loss_and_log_det_derivatives, traces
+from jaxbasis.smoothing.dense import Roots, rotation_at
 from jaxbasis.smoothing.ridge_form import Balance
 from jaxbasis.smoothing.solve import Problem, search_smoothing, standardised, strength
 from jaxbasis.solvers import implicit, irls
@@ -93,11 +96,28 @@ class Setting(NamedTuple):
     data: Observations
     penalty: Float[Array, "batch penalties p"]
     smoothing: Float[Array, "batch penalties"]
+    roots: Roots | None = None
+    """Of dense penalties whose λ are sought. `at` then changes to columns in which their sum is diagonal."""
+    rotation: Rotation | None = None
 
     def at(self, options: Options, rho: newton.Rho) -> "Setting":
         lam = jnp.exp(rho[: self.penalty.shape[1]]).T if options.smoothing else self.smoothing
-        data = self.data._replace(penalty=strength(lam, self.penalty).sum(1) if lam.shape[1] else None)
-        return Setting(data._replace(nuisance=jnp.exp(rho[-1:]).T) if options.nuisance else data, self.penalty, lam)
+        data, penalty, roots, rotation = self.data, self.penalty, self.roots, None
+        if roots is not None:
+            rotation = rotation_at(roots, lam)
+            data = data._replace(design=mixed(data.design, rotation.mixture))
+            penalty, roots = rotation.diagonals, rotation.roots
+        data = data._replace(penalty=strength(lam, penalty).sum(1) if lam.shape[1] else None)
+        data = data._replace(nuisance=jnp.exp(rho[-1:]).T) if options.nuisance else data
+        return Setting(data, penalty, lam, roots, rotation)
+
+    def own(self, coef: Float[Array, "batch p"]) -> Float[Array, "batch p"]:
+        """Coefficients of the model's columns, as those of this setting's. They only start or end a search."""
+        return coef if self.rotation is None else lax.stop_gradient((self.rotation.inverse * coef[:, None]).sum(2))
+
+    def common(self, coef: Float[Array, "batch p"]) -> Float[Array, "batch p"]:
+        """The inverse of `own`."""
+        return coef if self.rotation is None else (self.rotation.mixture * coef[:, None]).sum(2)
 
 
 def search(
@@ -111,9 +131,9 @@ def search(
 
     def evaluate(rho: newton.Rho, coef: Array, index: Any) -> newton.Evaluation:
         own = take_datasets(setting, index).at(options, rho)
-        coef, arrived = options.iterate(own.data, coef.T, skip[index], fallback)
+        coef, arrived = options.iterate(own.data, own.own(coef.T), skip[index], fallback)
         value, gradient, hessian = _score(options, own, coef, fallback)
-        return newton.Evaluation(jnp.where(arrived, value, jnp.inf), gradient, hessian, coef.T)
+        return newton.Evaluation(jnp.where(arrived, value, jnp.inf), gradient, hessian, own.common(coef).T)
 
     # A saturated log-likelihood is a sum of terms of about this size.
     size, block = 10 * setting.data.weights.sum(1), irls.block_size(coef, setting.data.y.shape[1] * 2)
@@ -136,11 +156,11 @@ def search(
         return descend(start, skip, coef.T)
 
     def second_start(best: newton.Minimum) -> tuple[newton.Rho, Array]:
-        data = setting.at(options, best.rho).data
+        data = setting.at(options, best.rho).data._replace(design=setting.data.design)
         eta = data.eta(best.carry.T)
         score, weights, *_ = options.linearise(data, eta)
         y = data.design.matvec(best.carry) + divide(score, weights)
-        problem = Problem(data.design, weights, y, (data.weights > 0).sum(1), setting.penalty)
+        problem = Problem(data.design, weights, y, (data.weights > 0).sum(1), setting.penalty, setting.roots)
         rho, balance = starting_point(problem, options, fallback, unit_noise=not options.nuisance)
         apart = (abs(rho - balance.near(best.rho[: len(rho)])) > _APART).any(0)
         return jnp.clip(best.rho.at[: len(rho)].set(rho), *bounds), skip | ~apart
@@ -165,7 +185,7 @@ def as_optimum(options: Options, setting: Setting, rho: newton.Rho, inside: Arra
 
     def gradient(rho: Array, setting: Setting, coef: Array, kept: Array) -> Array:
         own = setting.at(options, rho)
-        return _score(options, own, irls.as_root(options.linearise, own.data, coef, kept), True)[1]
+        return _score(options, own, irls.as_root(options.linearise, own.data, own.own(coef), kept), True)[1]
 
     return implicit.as_root(gradient, rho, inside, setting, lax.stop_gradient(coef), kept)
 
@@ -199,10 +219,17 @@ def _score(options: Options, setting: Setting, coef: Array, fallback: bool) -> t
             # That fades as 1 / θ where θ is above the means, and stays where the weights are in proportion to θ.
             fading = 1 - jnp.minimum(divide((reach * abs(moved[1])).sum(1), (reach * weights).sum(1)), 1)
         if options.smoothing:
-            fit = standardised(solution, setting.smoothing, setting.penalty, options.penalised)
+            fit = standardised(solution, setting.smoothing, setting.penalty, options.penalised, setting.roots)
             fit = fit._replace(coef=fit.coef * jnp.sqrt(data.nuisance.T) if family.has_dispersion else fit.coef)
             gradient, curvatures = jax.tree.map(lambda a, b: (a + b) / 2, *loss_and_log_det_derivatives(fit))
-            gradients = [gradient - (strength(setting.smoothing, setting.penalty) * (pull.T * coef)[:, None]).sum(2).T]
+            if setting.roots is None:
+                moving = (strength(setting.smoothing, setting.penalty) * (pull.T * coef)[:, None]).sum(2).T
+            else:
+                left, right = (
+                    (root(data.penalty.T) * each)[np.flatnonzero(options.penalised)] for each in (pull, coef.T)
+                )
+                moving = traces(fit.shares, left[:, None] * right[None])
+            gradients = [gradient - moving]
 
     def given_coef(log_nuisance: Array) -> Array:
         nuisance = jnp.exp(log_nuisance)[:, None]

@@ -10,9 +10,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import divide, eps, opaque
+from jaxbasis.core.arrays import divide, eps, matmul, opaque
 from jaxbasis.core.pytree import replace_where
 from jaxbasis.designs.design import Design, to_band, to_square
+from jaxbasis.designs.mixed import mixed
+from jaxbasis.smoothing.dense import Roots
 from jaxbasis.solvers.cholesky import cholesky
 from jaxbasis.solvers.projection import centred
 from jaxbasis.solvers.qr import orthonormalise
@@ -38,6 +40,8 @@ class RidgeForm(NamedTuple):
     """The rank of the columns that were projected out."""
     diagonals: Float[Array, "penalties m batch"]
     """Each penalty's d."""
+    penalty_roots: Roots | None = None
+    """Where the penalties are dense. These have the batch first."""
 
 
 class Balance(NamedTuple):
@@ -100,6 +104,20 @@ def ridge_form(
         diagonals_of(penalty, penalised),
     )
     return form, settled
+
+
+def dense_ridge_form(design: Design, weights: Array, y: Array, n: Array, penalty: Array, roots: Roots) -> RidgeForm:
+    """Only the penalty's values say which columns are free. They go first, and once projected out stay as zeros."""
+    total, (_, y), p = (weights * y**2).sum(1), centred(design, weights, y), design.size
+    order = jnp.argsort(penalty.sum(1) > 0, axis=1, stable=True)
+    permutation = (jnp.arange(p, dtype=order.dtype)[None, :, None] == order[:, None]).astype(y.dtype)
+    factor, z, rest = _by_qr(mixed(design, permutation), weights, y, np.zeros(p, bool))
+    penalty = matmul(penalty, permutation)
+    held = (penalty.sum(1) > 0).T
+    z, free = jnp.where(held, z.T, 0), (factor.kept.T & ~held).sum(0).astype(y.dtype)
+    square, diagonals = jnp.where(held[:, None], factor.square(), 0), diagonals_of(penalty, np.ones(p, bool))
+    roots = matmul(roots, permutation[:, None])
+    return RidgeForm(square, z, floored(rest, z, total), n.astype(y.dtype), free, diagonals, roots)
 
 
 def _by_cholesky(design: Design, weights: Array, y: Array, penalised: np.ndarray) -> list[Any]:

@@ -7,19 +7,19 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core import loops
+from jaxbasis.core.arrays import divide, matmul, root
 from jaxbasis.core.pytree import choose_last
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.smoothing import newton
 from jaxbasis.smoothing.criteria import Outcome, Standardised, derivatives, score
+from jaxbasis.smoothing.dense import rotation_at, shares_of
 from jaxbasis.smoothing.ridge_form import Balance, RidgeForm
 from jaxbasis.solvers.triangular import Triangular, times_transpose
 
 
 @traced_once
 def fit_at(form: RidgeForm, rho: newton.Rho) -> tuple[Outcome, Standardised]:
-    parts = jnp.exp(rho)[:, None] * form.diagonals
-    penalty = parts.sum(0, keepdims=True)
-    root = form.root / jnp.sqrt(penalty)
+    root, shares = _standardised(form, jnp.exp(rho))
     rows, left = _factor_beside_identity(jnp.concatenate([root, form.z[:, None]], axis=1))
     factor = Triangular.of_square(rows[:, :-1])
     half = factor.inverse()
@@ -27,7 +27,18 @@ def fit_at(form: RidgeForm, rho: newton.Rho) -> tuple[Outcome, Standardised]:
     rss = form.rest + ((form.z - (root * coef[None]).sum(1)) ** 2).sum(0)
     edf = form.free + (1 - (half**2).sum(1)).sum(0)
     outcome = Outcome(form.rest + (left**2).sum(0), 2 * jnp.log(factor.pivots).sum(1), rss, edf)
-    return outcome, Standardised(coef, times_transpose(half), parts / penalty)
+    return outcome, Standardised(coef, times_transpose(half), shares)
+
+
+def _standardised(form: RidgeForm, lam: Float[Array, "penalties batch"]) -> tuple[Array, Array]:
+    """C in coordinates in which S is the identity, and each penalty's share of that."""
+    if form.penalty_roots is None:
+        parts = lam[:, None] * form.diagonals
+        penalty = parts.sum(0, keepdims=True)
+        return form.root / jnp.sqrt(penalty), parts / penalty
+    rotation = rotation_at(form.penalty_roots, lam.T)
+    mixture = divide(rotation.mixture, root((lam.T[:, :, None] * rotation.diagonals).sum(1, keepdims=True)))
+    return jnp.moveaxis(matmul(jnp.moveaxis(form.root, -1, 0), mixture), 0, -1), shares_of(rotation.roots, lam.T)
 
 
 def _factor_beside_identity(system: Float[Array, "m m+1 batch"]) -> tuple[Array, Float[Array, "m batch"]]:
