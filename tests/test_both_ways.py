@@ -151,11 +151,17 @@ def slope(y):
     return dict(zip(("knots", "y"), both, strict=True))
 
 
+def heads(y):
+    fit = jb.fit(jb.RBF(centers=4), OWN_X[:2, None], y)
+    return of_fit(fit) | {"curve": fit.predict(X)}
+
+
 TRACED = {
     "traced fit": (traced(lambda y: of_fit(jb.fit(SPLINE, X, y))), 1e-7),
     "traced select": (traced(lambda y: of_selection(jb.select([*SIZES, jb.Linear()], X, y))), 1e-9),
     "traced smooths": (traced(lambda y: of_fit(jb.fit(SMOOTH, X, y)), Y), 1e-6),
     "traced knot sets": (traced(lambda y: of_selection(jb.select(KNOT_SETS, LONG_X[:1100], y)), LONG_Y[:1100]), 1e-10),
+    "traced heads": (traced(heads, np.stack([TROUBLED[:5], Y[:5]])), 1e-9),
     "gradient": (traced(slope, Y), 1e-9),
 }
 
@@ -164,7 +170,15 @@ TRACED = {
 def test_the_calls_reach_every_kernel_and_none_has_to_be_compiled():
     source = "".join(path.read_text(encoding="utf-8") for path in Path(jb.__file__).parent.rglob("*.py"))
     kernels = set(re.findall(r"(?:Kernel|return _at_points)\(\s*(?:\w+\.)?(\w+)", source)) - {"function"}
-    only_traced = {"best_of_groups", "_or_fallback"}
+    only_traced = {
+        "best_of_groups",
+        "_or_fallback",
+        "will_settle",
+        "_each_design",
+        "unmasked",
+        "determined",
+        "_lacks_rank",
+    }
     with jax.default_device("cpu"), compiling("never"), quietly(), programs() as ran, compilations() as compiled:
         for call, _ in CALLS.values():
             call()

@@ -31,7 +31,7 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     if smaller.family != larger.family or larger.family.is_robust or larger.family.is_users_loss:
         raise ValueError(f"A test needs one family with a deviance, not {smaller.family} and {larger.family}.")
     common_batch([("smaller", smaller.shape), ("larger", larger.shape)], empty=True)
-    xp, usable = namespace(smaller, larger), is_usable(smaller.status) & is_usable(larger.status)
+    xp, usable = namespace(smaller._held, larger._held), is_usable(smaller.status) & is_usable(larger.status)
     # A fit that a constraint has moved has no known degrees of freedom.
     usable = usable & ~xp.isnan(smaller.edf + larger.edf)
     fewer, more, scaled = _test_df(smaller), _test_df(larger), larger.family.estimates_scale
@@ -68,7 +68,7 @@ def _has_dispersion(fit: Fit) -> bool:
 
 def _gain(smaller: Fit, larger: Fit, usable: Any) -> Any:
     """The fall in deviance, in units of the noise. In likelihoods, fits that are exact but for rounding tie."""
-    xp = namespace(smaller, larger)
+    xp = namespace(smaller._held, larger._held)
     if not _has_dispersion(larger):
         return 2 * (xp.where(usable, larger.loglik, 0) - xp.where(usable, smaller.loglik, 0))
     fall = xp.where(usable, smaller.deviance, 0) - xp.where(usable, larger.deviance, 0)

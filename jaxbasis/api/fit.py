@@ -6,8 +6,10 @@ from jaxbasis.arguments import checks
 from jaxbasis.arguments.options import read_options
 from jaxbasis.bases.basis import Basis
 from jaxbasis.families.family import Family
+from jaxbasis.fitting.estimate import never_deferred
 from jaxbasis.results.fit import Fit
 from jaxbasis.routes.fit import run_fit
+from jaxbasis.routes.traced_fit import origin_of
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.solver import Solver
 
@@ -46,6 +48,8 @@ def fit(
     call, model, data = options.problem(basis, x, y, weights, offset, solver)
     reported = run_fit(call, model, data, solver)
     # Kernels see a flat list of datasets. `restore` gives their results the shape of the user's batch.
-    result = Fit(call.restore(reported))
+    result = Fit(call.restore(never_deferred(reported) if call.traced else reported))
+    if call.traced:
+        result._origin = origin_of(call, model, data, solver, reported)
     checks.warn_of_trouble(call, result.status)
     return result

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxbasis.bases.basis import Basis, HasArrays, SideBySide, Variables
+from jaxbasis.bases.basis import Basis, SideBySide, Variables
 from jaxbasis.bases.fixed import fixed_values
+from jaxbasis.bases.has_arrays import HasArrays
 from jaxbasis.bases.penalty_arguments import read_matrices, spectrum
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.bases.reparametrised import Textbook

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,7 +11,7 @@ from jaxbasis.bases import arguments, kmeans
 from jaxbasis.bases.basis import Variables
 from jaxbasis.bases.stack import StackableTerm
 from jaxbasis.bases.term import in_use, resize
-from jaxbasis.core.arrays import divide, namespace, root
+from jaxbasis.core.arrays import add_up, divide, namespace, root
 from jaxbasis.core.variables import as_matrix
 from jaxbasis.host.inputs import MOST_COLUMNS
 from jaxbasis.host.values import Column
@@ -87,19 +86,17 @@ class RBF(StackableTerm):
         return ((self.width > 0) | ~self.live()).all()
 
     def row(self, *x: Array) -> Array:
-        return self._bumps(jnp.stack(x))
+        return self.columns([each[None] for each in x])[:, 0]
 
     def columns(self, x: Variables) -> Array:
-        return jax.vmap(self._bumps, 1, 1)(as_matrix(x))
+        offsets = as_matrix(x)[:, None] - self._points().T[:, :, None]
+        if self.scale is not None:
+            offsets = offsets / self.scale[:, None, None]
+        squares = add_up((offsets / self._widths()[None]) ** 2)
+        return jnp.where(self.live()[:, None], jnp.exp(-squares / 2), 0)
 
     def working_columns(self, x: Variables) -> Array:
         return self.columns(x)
-
-    def _bumps(self, point: Array) -> Array:
-        offsets = point[None] - self._points()
-        if self.scale is not None:
-            offsets = offsets / self.scale[None]
-        return jnp.where(self.live(), jnp.exp(-((offsets / self._widths()) ** 2).sum(1) / 2), 0)
 
     @property
     def is_bound(self) -> bool:

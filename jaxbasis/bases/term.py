@@ -14,9 +14,10 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbasis.bases import arguments
-from jaxbasis.bases.basis import Basis, HasArrays, Variables
+from jaxbasis.bases.basis import Basis, Variables
 from jaxbasis.bases.fields import filled_fields, settle_fields
 from jaxbasis.bases.fixed import fixed_values
+from jaxbasis.bases.has_arrays import HasArrays
 from jaxbasis.core.arrays import eps, is_traced, namespace
 from jaxbasis.core.pytree import per_dataset
 from jaxbasis.core.variables import masked

@@ -60,8 +60,12 @@ def decided(flags: Any) -> Any:
     return lax.optimization_barrier(jnp.stack([jnp.zeros_like(flags), flags]).argmax(0)) == 1
 
 
-def first_flagged(flags: Array, count: int) -> Array:
+def first_flagged(flags: Array, count: int, seldom: bool = False) -> Array:
     """The positions of the first `count` flags that are set. If there are fewer, the first is repeated."""
+    if seldom:
+        # A sort is slower to run, and far quicker to compile.
+        index = jnp.argsort(~flags, stable=True)[:count]
+        return jnp.where(flags[index], index, index[0])
     # jax 0.12.2 cannot lower a traced `fill_value` under two `vmap`s.
     index = jnp.flatnonzero(flags, size=count, fill_value=-1)
     return jnp.where(index < 0, flags.argmax(), index)
@@ -73,6 +77,11 @@ def eps(array: Any) -> float:
 
 def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
+
+
+def is_staging() -> bool:
+    """Whether operations now go into a program, as under `jit`. Under `grad` or `vmap` alone, each runs by itself."""
+    return is_traced(lax.iota("int32", 1))
 
 
 def is_readable(array: Any) -> bool:
@@ -105,13 +114,14 @@ def finite_only(function: Callable[[Any], Any], values: Any) -> Any:
 
 
 @jax.custom_batching.custom_vmap
-def _anywhere(flags: Array) -> Array:
+def anywhere(flags: Array) -> Array:
+    """Whether any flag is set, along the axes of any `vmap` too."""
     return jnp.any(flags)
 
 
-@_anywhere.def_vmap
+@anywhere.def_vmap
 def _anywhere_mapped(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
-    return _anywhere(flags), False
+    return anywhere(flags), False
 
 
 def if_any(flags: Array, rare: Callable[[], Result], usual: Callable[[], Result]) -> Result:
@@ -119,4 +129,4 @@ def if_any(flags: Array, rare: Callable[[], Result], usual: Callable[[], Result]
 
     Under `vmap` a plain `cond` runs both branches. This one looks across the mapped axis too, and runs one.
     """
-    return lax.cond(_anywhere(flags), rare, usual)
+    return lax.cond(anywhere(flags), rare, usual)

@@ -45,7 +45,9 @@ def diagonalise(roots: Float[Array, "penalties r m"], lam: Float[Array, " penalt
         squares = (lam * (roots**2).sum(1)).sum(0)
         j = jnp.where(left, squares, -1).argmax()
         left, pivot = left & (places != j), roots[:, :, j]
-        shares = jnp.where(left, divide(einsum("kr,krm->m", lam * pivot, roots), squares[j]), 0)
+        # If one penalty alone bears on the pivot, its λ cancels. Near 0, rounding would leave that a huge derivative.
+        weighted = jnp.where((pivot != 0).any(1).sum() > 1, lam, lax.stop_gradient(lam)) * pivot
+        shares = jnp.where(left, divide(einsum("kr,krm->m", weighted, roots), (weighted * pivot).sum()), 0)
         mixture, roots = mixture - mixture[:, j, None] * shares[None], roots - pivot[:, :, None] * shares[None, None]
         lost = left[None] & ((roots**2).sum(1) <= matmul(noise, abs(mixture)) ** 2)
         inverse = inverse + jnp.where((places == j)[:, None], shares[None], 0)

@@ -43,6 +43,18 @@ def mapped_responses(y: Any, design: Any) -> int:
     return math.prod(size for size, mapped in _vmaps_over([y, *traced]) if not any(mapped[1:])) if is_traced(y) else 1
 
 
+def mapped_count(tree: Any) -> int:
+    """How many times the `vmap`s around this call repeat it."""
+    traced = [leaf for leaf in jax.tree.leaves(tree) if is_traced(leaf)]
+    return math.prod(size for size, _ in _vmaps_over(traced)) if traced else 1
+
+
+def maps_designs_alone(y: Any, design: Any) -> bool:
+    """Whether some `vmap` around this call maps the `design` and not y."""
+    traced = [leaf for leaf in jax.tree.leaves(design) if is_traced(leaf)]
+    return bool(traced) and any(not mapped[0] for _, mapped in _vmaps_over([y, *traced]))
+
+
 def _vmaps_over(leaves: list[Any]) -> list[tuple[int, list[bool]]]:
     """For each `vmap` that is tracing some of the arrays, from the innermost: its length, and which they are."""
     found = []

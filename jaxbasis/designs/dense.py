@@ -15,6 +15,8 @@ class Dense(Design):
     def matvec(self, coef: Array) -> Array:
         if len(self.columns) == 1:
             return einsum("pb,pn->bn", coef, self.columns[0])
+        if self.size > 6:
+            return einsum("pb,bpn->bn", coef, self.columns)
         return add_up(coef[:, :, None] * jnp.swapaxes(self.columns, 0, 1))
 
     def rmatvec(self, values: Array) -> Array:
@@ -33,6 +35,9 @@ class Dense(Design):
             ]
             return jnp.stack([jnp.pad(each, [(0, p - len(each)), (0, 0)]) for each in diagonals], axis=1)
         return to_band(inner_products(self.columns * weights[:, None], self.columns), self.bandwidth)
+
+    def square_gram(self, weights: Array) -> Array:
+        return matmul(self.columns * weights[:, None], self.columns.mT)
 
     def dense(self) -> Array:
         return self.columns

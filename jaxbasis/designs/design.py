@@ -48,6 +48,11 @@ class Design(Module):
     def normal(self, weights: Float[Array, "batch n"], weighted_y: Float[Array, "batch n"]) -> tuple[Band, Array]:
         """Both sides of the normal equations: the Gram matrix BᵀWB, and BᵀWy."""
 
+    def square_gram(self, weights: Float[Array, "batch n"]) -> Float[Array, "batch p p"]:
+        """BᵀWB in full."""
+        upper = jnp.moveaxis(to_square(self.normal(weights, weights)[0]), -1, 0)
+        return upper + jnp.triu(upper, 1).mT
+
     def dense(self) -> Float[Array, "batch p n"]:
         units = jnp.eye(self.size, dtype=self.info.noise.dtype)[:, :, None]
         return jax.vmap(self.matvec, out_axes=1)(units)

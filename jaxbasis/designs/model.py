@@ -53,6 +53,13 @@ class Model(Module):
     def bound_to(self, x: Variables, used: Array | None = None) -> Self:
         return self.bound(summaries_of(self.basis, x, used))
 
+    @property
+    def follows_responses(self) -> bool:
+        """Whether the working columns may differ between responses: by their gaps, or by the λ that each chooses."""
+        return any(term.follows_rows for term in self.basis.terms) or (
+            self.basis.has_dense_penalty and self.smoothing is None
+        )
+
     def valid(self) -> Array:
         return self.basis.valid()
 

@@ -23,6 +23,10 @@ class Penalised(Design):
         gram, right = self.inner.normal(weights[:, : -self.size], weighted_y[:, : -self.size])
         return gram.at[:, 0].add(weights[:, -self.size :].T), right + weighted_y[:, -self.size :].T
 
+    def square_gram(self, weights: Array) -> Array:
+        penalty = jnp.where(jnp.eye(self.size, dtype=bool), weights[:, None, -self.size :], 0)
+        return self.inner.square_gram(weights[:, : -self.size]) + penalty
+
     def dense(self) -> Array:
         columns = self.inner.dense()
         return _join(columns, jnp.eye(self.size, dtype=columns.dtype)[None])

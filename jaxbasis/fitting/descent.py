@@ -20,6 +20,7 @@ from jaxbasis.fitting.least_squares import solve_each
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.status import is_usable
 from jaxbasis.fitting.textbook import convert
+from jaxbasis.smoothing.dense import at_given_smoothing
 from jaxbasis.solvers.chains import chain_of
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.constrained import Textbook
@@ -134,6 +135,10 @@ def descend_squares(
     closed, factorisation, invalid = solve_each(model, design, sample, Cholesky(), True)
     smoothing, count = factorisation.smoothing, datasets((closed, sample))
     penalty = None if smoothing is None else total_penalty(factorisation.model, smoothing.values)
+    if smoothing is not None and model.smoothing is None:
+        # Penalties that overlap have columns of their own at the λ that was chosen.
+        _, design = at_given_smoothing(model._replace(smoothing=smoothing.values), design)
+        model = factorisation.model
     y, weights = spread((sample.y, sample.weights), count)
     level, left = lax.stop_gradient(centred(design, weights, y))
     # Where y varies by rounding alone, there is nothing to descend to.

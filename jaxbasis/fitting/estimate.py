@@ -25,7 +25,7 @@ class Smoothing(NamedTuple):
     values: Float[Array, "batch penalties"]
     edf_lost: Float[Array, "batch summands"]
     """The degrees of freedom that the penalties take from each summand of the basis."""
-    deferred: Bool[Array, " batch"]
+    deferred: Bool[Array, " batch"] | None
     """Whether `factor` holds the Gram matrix, which responses can share though their λ differ. See `with_factors`."""
     edf_added: Float[Array, " batch"] | None
     """The degrees of freedom that the criteria add for the choice of λ."""
@@ -83,7 +83,7 @@ def column_means(model: Model, design: Design, sample: Sample) -> Float[Array, "
 
 def with_factors(factorisation: Factorisation) -> Factorisation:
     """With each dataset's own factor in place of a Gram matrix that was `deferred`."""
-    if (smoothing := factorisation.smoothing) is None or factorisation.factor is None:
+    if (smoothing := factorisation.smoothing) is None or smoothing.deferred is None or factorisation.factor is None:
         return factorisation
     total = total_penalty(factorisation.model, smoothing.values)
     held = spread(factorisation.factor, datasets((factorisation.factor, total, smoothing.deferred)))
@@ -95,6 +95,15 @@ def with_factors(factorisation: Factorisation) -> Factorisation:
 
     factor = replace_where(smoothing.deferred, factorised, held)
     return factorisation._replace(factor=factor, smoothing=smoothing._replace(deferred=jnp.zeros(1, bool)))
+
+
+def never_deferred(found: Reported) -> Reported:
+    """For a traced call, which defers no factor. What is done with its result then need not compile for the case."""
+    factorisation = found.estimate.factorisation
+    if factorisation.smoothing is None:
+        return found
+    factorisation = factorisation._replace(smoothing=factorisation.smoothing._replace(deferred=None))
+    return found._replace(estimate=found.estimate._replace(factorisation=factorisation))
 
 
 def rank_and_status(
@@ -115,12 +124,21 @@ def assess(
     factorisation: Factorisation, live: Array, sample: Sample, squares: Squares, invalid: Array, converged: Any = True
 ) -> Statistics:
     """Of least-squares solutions. All arguments broadcast, so they may have an axis of candidates too."""
-    invalid |= ~jnp.isfinite(squares.rss + squares.total)
+    invalid = or_overflowed(invalid, squares)
     counts = rank_and_status(factorisation, live, sample.n, invalid, jnp.asarray(converged))
     squares = squares if factorisation.model.intercept else squares._replace(null=squares.total)
     # A mean is fitted to an eps or two, so less of it is allowed for. An allowance for rounding has no derivative.
     floor = lax.stop_gradient(sample.floor(squares.null + squares.total / 16))
     return gaussian_statistics(squares, floor, sample.n, sample.log_weights, *counts, factorisation.added_df)
+
+
+def or_overflowed(invalid: Array, squares: Squares) -> Array:
+    return invalid | ~jnp.isfinite(squares.rss + squares.total)
+
+
+def blank_invalid(coef: Array, n: Array, invalid: Array) -> Array:
+    """As `blank_unanswered`, but without the status, for whose sake a traced call would have to find the edf."""
+    return jnp.where(((n > 0) & ~invalid)[:, None], coef, jnp.nan)
 
 
 def blank_unanswered(coef: Array, statistics: Statistics) -> Array:

@@ -13,7 +13,7 @@ from jaxbasis.bases.derivatives import differentiated
 from jaxbasis.bases.penalised_products import ByVariable
 from jaxbasis.bases.ranges import without_gaps
 from jaxbasis.core.arrays import divide, einsum, eps, if_any, root
-from jaxbasis.core.pytree import Data, datasets, per_dataset
+from jaxbasis.core.pytree import Data, datasets, per_dataset, spread
 from jaxbasis.designs.choice import dense_design, design_for
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.estimate import Factorisation, split_blanks, with_factors
@@ -38,18 +38,33 @@ class Curve(NamedTuple):
 
 def predict(parameters: tuple[Factorisation, Array], data: Data, curve: Curve) -> Float[Array, "batch n"]:
     """The whole curve of a fit of full rank needs only the model."""
-    factorisation, (coef, answered) = with_factors(parameters[0]), split_blanks(parameters[1])
-    x, finite = _points(data)
+    factorisation = with_factors(parameters[0])
+    values, answered, sound = _values(factorisation, parameters[1], data, curve)
+    return jnp.where(answered & sound & _determined(factorisation, _points(data)[0], curve), values, jnp.nan)
+
+
+def _values(factorisation: Factorisation, coef: Array, data: Data, curve: Curve) -> tuple[Array, Array, Array]:
+    """Finite values, and the datasets and the points at which they are real, if the data determine them."""
+    (coef, answered), (x, finite) = split_blanks(coef), _points(data)
 
     def values_at(x: Sequence[Array]) -> tuple[Array, Array]:
         if curve.summand is not None:
             columns, nonfinite = _rows(factorisation, curve.summand, x)
             return (coef[:, :, None] * columns).sum(1), nonfinite
-        design = design_for(factorisation.model, x, datasets((parameters, data)))
+        design = design_for(factorisation.model, x, datasets((factorisation, coef, data)))
         return _on_scale(factorisation, design.matvec(coef.T), data, curve), design.nonfinite
 
     values, nonfinite = differentiated(values_at, curve.order, curve.along)(x)
-    return jnp.where(answered & finite & ~nonfinite & _determined(factorisation, x, curve), values, jnp.nan)
+    return values, answered, finite & ~nonfinite
+
+
+def unmasked(model: Model, data: Data, curve: Curve) -> tuple[Array, Array, Array]:
+    """The `_values` of the whole curve, for coefficients that are in the place of y."""
+    return _values(Factorisation(model, None, None), data.y, data._replace(y=None), curve)  # pyright: ignore[reportArgumentType]
+
+
+def determined(factorisation: Factorisation, data: Data, curve: Curve) -> Bool[Array, "batch n"]:
+    return _along_no_null_vector(with_factors(factorisation), _points(data)[0], curve)
 
 
 def unit_errors(parameters: tuple[Factorisation, Array | None], data: Data, curve: Curve) -> Float[Array, "batch n"]:
@@ -111,24 +126,26 @@ def _column_means(factor: Triangular, constant_first: bool) -> Float[Array, "bat
 
 
 def _determined(factorisation: Factorisation, x: Sequence[Array], curve: Curve) -> Bool[Array, "batch n"] | bool:
-    """Where a row of B lies no further along a null vector than the training rows did, or than rounding explains."""
     if curve.full_rank:
         return True
-    factorisation, x = lax.stop_gradient((factorisation, x))
-
-    def along_no_null_vector() -> Array:
-        columns, _ = differentiated(lambda x: _rows(factorisation, curve.summand, x), curve.order, curve.along)(x)
-        null = factorisation.factor.null_vectors()
-        if curve.summand is not None:
-            # What two terms could both do goes to the earlier, as in R. Only a gap in a term's own data is unknown.
-            others = np.delete(factorisation.model.membership(), curve.summand, 0).sum(0)[None, :, None] > 0
-            null = jnp.where((others & (abs(null) > eps(null) ** 0.5)).any(1, keepdims=True), 0, null)
-        part = abs(einsum("bpk,bpn->bkn", null, columns)).max(1)
-        size, null_tolerance = jnp.sqrt((columns**2).sum(1)), factorisation.null_tolerance[:, None]
-        # The tolerance is in the units of the rows, which a derivative changes.
-        return everywhere & ~(part > 2 * null_tolerance * (size if curve.order else 1) + eps(part) ** 0.5 * size)
-
-    everywhere = jnp.ones((datasets((factorisation, x)), x[0].shape[1]), bool)
     return if_any(
-        is_deficient(factorisation) | ~factorisation.factor.kept.any(1), along_no_null_vector, lambda: everywhere
+        is_deficient(factorisation) | ~factorisation.factor.kept.any(1),
+        lambda: _along_no_null_vector(factorisation, x, curve),
+        lambda: jnp.ones((datasets((factorisation, x)), x[0].shape[1]), bool),
     )
+
+
+def _along_no_null_vector(factorisation: Factorisation, x: Sequence[Array], curve: Curve) -> Bool[Array, "batch n"]:
+    """Where a row of B lies no further along a null vector than the training rows did, or than rounding explains."""
+    factorisation, x = lax.stop_gradient((factorisation, x))
+    columns, _ = differentiated(lambda x: _rows(factorisation, curve.summand, x), curve.order, curve.along)(x)
+    null = factorisation.factor.null_vectors()
+    if curve.summand is not None:
+        # What two terms could both do goes to the earlier, as in R. Only a gap in a term's own data is unknown.
+        others = np.delete(factorisation.model.membership(), curve.summand, 0).sum(0)[None, :, None] > 0
+        null = jnp.where((others & (abs(null) > eps(null) ** 0.5)).any(1, keepdims=True), 0, null)
+    part = abs(einsum("bpk,bpn->bkn", null, columns)).max(1)
+    size, null_tolerance = jnp.sqrt((columns**2).sum(1)), factorisation.null_tolerance[:, None]
+    # The tolerance is in the units of the rows, which a derivative changes.
+    found = ~(part > 2 * null_tolerance * (size if curve.order else 1) + eps(part) ** 0.5 * size)
+    return spread(found, datasets((factorisation, x)))

@@ -11,15 +11,15 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxbasis.core.arrays import eps, finite_only, if_any, namespace
+from jaxbasis.core.arrays import divide, eps, finite_only, if_any, matmul, namespace
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.criteria import CRITERIA, SQUARES, Statistics
 from jaxbasis.fitting.estimate import Estimate, Reported
 from jaxbasis.fitting.sample import Sample
 from jaxbasis.fitting.textbook import constant_among_kept
 
-# Within this factor of 1, a float64 sum of squares leaves room for eps² of it, and for large coefficients.
-_MODERATE = 1e230
+# Within these limits, a sum of squares leaves room for eps² of it, and for large coefficients.
+_MODERATE = {"float64": (1e-230, 1e230), "float32": (1e-16, 1e24)}
 
 
 class Units(NamedTuple):
@@ -92,6 +92,34 @@ def in_own_units(sample: Sample, model: Model, always: bool = True) -> tuple[Sam
     return sample._replace(y=own, rounding=(eps(y) * level / size) ** 2 * weights.sum(1)), Units(size, level)
 
 
+def levelled(sample: Sample, model: Model, shares_y: bool = False) -> tuple[Sample, Units]:
+    """For the responses of one design, wherever they are moderate: in float32, y less a level, in one pass.
+
+    The level goes by three rows: the first and last in use, and the heaviest. If other designs share y, the very first
+    row serves for all, so that the pass is not made for each.
+    """
+    if sample.y.dtype == jnp.float64 or not model.intercept:
+        return sample, Units()
+    y, weights = lax.stop_gradient((sample.y, sample.weights[0]))
+    rows = jnp.stack([(weights > 0).argmax(), len(weights) - 1 - (weights[::-1] > 0).argmax(), weights.argmax()])
+    level = y[:, 0] if shares_y else jnp.clip(0, y[:, rows].min(1), y[:, rows].max(1))
+    rounding = (eps(level) * level) ** 2 * weights.sum()
+    return sample._replace(y=sample.y - level[:, None], rounding=rounding), Units(level=level)
+
+
+def first_row_serves(sample: Sample, model: Model) -> Bool[Array, " batch"]:
+    """Whether a y that designs share is moderate, and its level as near to its mean as a row of full weight must be.
+
+    The sums are products, so they make no array of designs by responses by rows.
+    """
+    (own, units), weights = levelled(sample, model, shares_y=True), sample.weights[0]
+    total = matmul(own.y**2, weights)
+    near = units.level is None or total <= 2 * len(weights) * (
+        total - divide(matmul(own.y, weights) ** 2, weights.sum())
+    )
+    return is_moderate(total, own.y) & near
+
+
 def size_of(y: Float[Any, "... n"], weights: Any) -> Float[Any, " ..."]:
     """Of a few powers of two, that nearest the largest √w |y|. Ordinary data keep the size 1, and dividing is exact."""
     xp, step = namespace(y), np.finfo(y.dtype).maxexp // 8
@@ -105,7 +133,7 @@ def size_of(y: Float[Any, "... n"], weights: Any) -> Float[Any, " ..."]:
 
 def is_moderate(total: Float[Array, " batch"], y: Float[Array, "batch n"]) -> Bool[Array, " batch"]:
     """Whether Σwy² is a number, of a size at which it needed no units."""
-    if total.dtype != jnp.float64:
-        return jnp.isfinite(total)
-    small = total < 1 / _MODERATE
-    return (total < _MODERATE) & if_any(small, lambda: ~small | (y == 0).all(1), lambda: ~small)
+    least, most = _MODERATE[total.dtype.name]
+    return (total < most) & (
+        (total >= least) | if_any(total < least, lambda: (y == 0).all(1), lambda: jnp.ones(len(y), bool))
+    )

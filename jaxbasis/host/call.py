@@ -36,6 +36,8 @@ class Call:
     """Whether a host call's kernels may run without being compiled."""
     design_batch: Shape = ()
     """The batch shape, with 1 along each axis on which only y and the offset vary."""
+    shares_y: bool = False
+    """Whether every design has the same responses."""
 
     @property
     def count(self) -> int:
@@ -113,16 +115,21 @@ class Call:
                 found = part.map(kernel, parameters, some, cost=cost)[:, : self.n - start]
                 values = values if start else np.empty((len(found), self.n, *found.shape[2:]), found.dtype)
                 values[:, start : start + LONG] = found
+        return self.at_points(values, points)
+
+    def at_points(self, values: Any, points: Shape) -> Any:
+        """A kernel's values, shaped as the batch and the points."""
         values = self.restore(values[:, : points[0]] if points else values[:, 0])
         return values if self.traced else values[()]
 
     def map(
-        self, kernel: Kernel, parameters: Any, data: Data, *, cost: int, only: Any = None, may_compile: bool = True
+        self, kernel: Kernel, parameters: Any, data: Data, *, cost: float, only: Any = None, may_compile: bool = True
     ) -> Any:
         """Run a kernel that holds about `cost` numbers per observation over every dataset.
 
-        `only` and `may_compile` are those of `map_chunks`.
+        A traced call with a cost of 0 is not cut into chunks. `only` and `may_compile` are those of `map_chunks`.
         """
+        cost = math.ceil(cost)
         check_memory(f"The columns for {self.n:,} points", self.length * cost * self.dtype.itemsize)
         release_if_crowded()
         if not self.count:
@@ -137,7 +144,7 @@ class Call:
             found = map_chunks(kernel, given, data, self.dtype, self.length, cost, only, self.may_evaluate, may_compile)
         return found if given is parameters else unstacked(found)
 
-    def _map_none(self, kernel: Kernel, parameters: Any, data: Data, cost: int) -> Any:
+    def _map_none(self, kernel: Kernel, parameters: Any, data: Data, cost: float) -> Any:
         """For no datasets, only the shapes of the results matter. Two datasets of zeros give those."""
 
         def two(leaf: Any) -> Any:
@@ -146,7 +153,7 @@ class Call:
         found = dataclasses.replace(self, batch=(2,)).map(kernel, *jax.tree.map(two, (parameters, data)), cost=cost)
         return jax.tree.map(lambda leaf: leaf[:0], found)
 
-    def redo(self, found: Any, kernel: Kernel, parameters: Any, data: Data, *, cost: int) -> Any:
+    def redo(self, found: Any, kernel: Kernel, parameters: Any, data: Data, *, cost: float) -> Any:
         """On the host, replace the unsettled datasets of a kernel's (result, settled) by those of another kernel.
 
         The slower kernel is thus traced only when some dataset needs it, and runs only on those that do.

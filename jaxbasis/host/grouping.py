@@ -1,11 +1,13 @@
 """The map of a kernel over several designs, each of which has several responses."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxbasis.core.arrays import opaque
+from jaxbasis.core.mapping import per_design, with_responses_axis
 from jaxbasis.core.pytree import Data, spread
 from jaxbasis.host import sources
 from jaxbasis.host.call import Call
@@ -17,12 +19,12 @@ from jaxbasis.host.sizes import chunk_length
 _FEWEST_RESPONSES = 1024
 
 
-def map_designs(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: int) -> Any:
+def map_designs(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: float) -> Any:
     """As `Call.map`, but the kernel's y is `(designs, responses, n)`, and its other arrays have a row for each design.
 
     Its results start `(designs, responses)`, where either may be shared.
     """
-    positions = _positions(call, call.length * cost * call.dtype.itemsize)
+    positions = _positions(call, call.length * math.ceil(cost) * call.dtype.itemsize)
     in_order = np.array_equal(positions.ravel(), np.arange(call.count))
     count = positions.shape[1]
 
@@ -46,9 +48,22 @@ def map_designs(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: i
     places = np.empty(call.count, np.intp)
     places[positions.ravel()] = np.arange(positions.size)
     parameters, designs = jax.tree.map(lambda leaf: pick(leaf, positions[:, 0]), (parameters, data._replace(y=None)))
-    return jax.tree.map(
-        flat, call.map(kernel, parameters, designs._replace(y=pick(data.y, positions)), cost=cost * count)
-    )
+    if call.traced and call.shares_y and len(positions) == call.designs:
+        first = tuple(slice(None if size == 1 else 1) for size in call.design_batch)
+        y = data.y.reshape(*call.batch, -1)[first].reshape(1, count, -1)
+    else:
+        y = pick(data.y, positions)
+    return jax.tree.map(flat, call.map(kernel, parameters, designs._replace(y=y), cost=cost * count))
+
+
+def map_each_design(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: float) -> Any:
+    """The same for a kernel that is written for one design and its responses."""
+    return map_designs(call, Kernel(_each_design, (kernel,)), parameters, data, cost)
+
+
+def _each_design(parameters: Any, data: Data, kernel: Kernel) -> Any:
+    parameters, designs = with_responses_axis((parameters, data._replace(y=None)))
+    return per_design(kernel, parameters, designs._replace(y=data.y))
 
 
 def _positions(call: Call, bytes_each: int) -> np.ndarray:

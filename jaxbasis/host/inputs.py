@@ -63,7 +63,14 @@ def prepare(
     traced = bool(held) or any(isinstance(array, jax.Array) for _, array in named + response)
     measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
     measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]
-    call = Call(batch, n, precision.float_type(measured, traced=traced), traced, design_batch=designs)
+    responses = np.broadcast_shapes(*(array.shape[:-1] for name, array in response if name != "weights"))
+    shares_y = (
+        1 < math.prod(responses) == math.prod(batch) // math.prod(designs)
+        and np.broadcast_shapes(responses, designs) == batch
+    )
+    call = Call(
+        batch, n, precision.float_type(measured, traced=traced), traced, design_batch=designs, shares_y=shares_y
+    )
     origins: dict[int, Any] = {}
     flat: dict[tuple[int, bool], Any] = {}
     columns, moved = [], []
@@ -107,7 +114,8 @@ def prepare_points(
     batch = shapes.common_batch(
         [("the fit", batch)] + [(name, array.shape[:-1]) for name, array in vectors], empty=True
     )
-    call = Call(batch, math.prod(points), precision.float_type(measured, traced=traced), traced)
+    designs = np.broadcast_shapes((1,) * len(batch), *(array.shape[:-1] for _, array in vectors))
+    call = Call(batch, math.prod(points), precision.float_type(measured, traced=traced), traced, design_batch=designs)
     arrays = []
     for term, own in zip(terms, variables, strict=True):
         if call.traced and _reads_whole(term, x):

@@ -72,8 +72,8 @@ def _map_shards(kernel: Kernel, bytes_each: int, mesh: Any, axes: tuple[str, ...
 
 def _map_locally(kernel: Kernel, bytes_each: int, parameters: Any, data: Data) -> Any:
     count = datasets((parameters, data))
-    size = chunk_length(count, bytes_each, default_device().platform)
-    if count <= 2 * size:
+    size = chunk_length(count, bytes_each, default_device().platform) if bytes_each else count
+    if count <= 4 * size:
         return _run(kernel, parameters, data)
     # Padding the batch would copy all of it, so take a length that divides it if there is one.
     dividing = (length for length in range(size, size // 2, -1) if count % length == 0)

@@ -17,6 +17,7 @@ from jaxbasis.inference.tails import t_critical
 from jaxbasis.results.batched import Batched
 from jaxbasis.results.integration import integral_of, read_limits
 from jaxbasis.results.prediction import Request, curve_at, read_request, times_each, unit_errors_at
+from jaxbasis.routes.predict import Origin
 
 # From these residual degrees of freedom on, Student's t alone serves for gamma noise.
 _SHORT = 40
@@ -25,6 +26,8 @@ Values = Float[Any, "*batch m"]
 
 
 class Curves(Batched):
+    _origin = Origin()
+
     @property
     @abstractmethod
     def _estimate(self) -> Estimate: ...
@@ -62,7 +65,7 @@ class Curves(Batched):
     @property
     def _error_df(self) -> Any:
         """Of Student's t, which is the normal where no scale is estimated."""
-        xp, df = namespace(self), self.residual_df
+        xp, df = self._xp, self.residual_df
         return xp.where(df > 0, df, 1) if self.family.estimates_scale else xp.full_like(df, np.inf)
 
     @property
@@ -73,7 +76,7 @@ class Curves(Batched):
             or self._estimate.factorisation.smoothing is not None
         ):
             return 1
-        return (namespace(self).maximum(self.n, 1).astype(self.edf.dtype) / self._error_df) ** 0.5
+        return (self._xp.maximum(self.n, 1).astype(self.edf.dtype) / self._error_df) ** 0.5
 
     def predict(
         self,
@@ -172,7 +175,7 @@ class Curves(Batched):
         return integral_of(self._estimate.factorisation, self._estimate.coef, self._statistics.status, limits, request)
 
     def _request(self, *arguments: Any) -> Request:
-        return read_request([self._estimate.factorisation.model], *arguments)
+        return read_request([self._estimate.factorisation.model], *arguments)._replace(origin=self._origin)
 
     def _curve(self, x: Any, request: Request) -> Any:
         return curve_at(self._estimate.factorisation, self._estimate.coef, self._statistics.status, x, request)

@@ -10,10 +10,11 @@ from jaxtyping import Bool, Float, Int
 from jaxbasis.bases.basis import Basis, textbook_matrix
 from jaxbasis.core.arrays import eps
 from jaxbasis.core.pytree import Data
+from jaxbasis.core.tracing import standard_promotion
 from jaxbasis.designs.model import Model
 from jaxbasis.families.robust import Robust
 from jaxbasis.fitting.criteria import Statistics
-from jaxbasis.fitting.estimate import Estimate, Factorisation, Reported
+from jaxbasis.fitting.estimate import Estimate, Factorisation
 from jaxbasis.fitting.status import has_answer
 from jaxbasis.host import shapes
 from jaxbasis.host.inputs import evaluate, prepare, read_response
@@ -29,9 +30,6 @@ from jaxbasis.results.to_scipy import as_scipy_spline
 
 class Fit(Curves):
     """One basis fitted to a dataset or a batch. It is a pytree, keeps no data, and has the batch shape in front."""
-
-    _held: Reported
-    _contents: Reported
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,7 +95,7 @@ class Fit(Curves):
         members = self._model.membership(textbook=True).reshape((1,) * len(self.shape) + (-1, self._model.size))
         kept = (~self.dropped[..., None, :] & members).sum(-1).astype(self.coef.dtype)
         lost = 0 if self._factorisation.smoothing is None else self._factorisation.smoothing.edf_lost
-        return where_each(has_answer(self.status) & ~namespace(self).isnan(self.edf), kept - lost, np.nan, 1)
+        return where_each(has_answer(self.status) & ~self._xp.isnan(self.edf), kept - lost, np.nan, 1)
 
     @property
     def corrected_edf(self) -> Float[Any, "*batch"]:
@@ -235,6 +233,7 @@ class Fit(Curves):
         return f"Fit({self._model.basis!r}, {family}{self._outcome()})"
 
 
+@standard_promotion
 def _beside(operation: Any, name: str, given: Any, fitted: Any) -> Any:
     given = given.toarray() if is_sparse(given) else read_response(name, given)
     shapes.observations([("the prediction", fitted), (name, given)], fitting=False)

@@ -8,14 +8,17 @@ import numpy as np
 from jaxbasis.bases import arguments
 from jaxbasis.bases.basis import Basis
 from jaxbasis.bases.derivatives import read_derivative, variables_along
-from jaxbasis.core.arrays import is_readable, namespace
+from jaxbasis.core.arrays import is_readable, is_staging, namespace
+from jaxbasis.core.tracing import standard_promotion
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.estimate import Factorisation
 from jaxbasis.fitting.predict import Curve, predict, unit_errors
 from jaxbasis.host.inputs import prepare_points
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.shapes import with_more_axes
+from jaxbasis.host.traced import is_sharded
 from jaxbasis.host.values import Column
+from jaxbasis.routes.predict import Origin, run_predict
 
 
 class Request(NamedTuple):
@@ -25,6 +28,7 @@ class Request(NamedTuple):
     response: bool = False
     """Whether a link must be undone."""
     offset: Any = None
+    origin: Origin = Origin()
 
 
 def read_request(
@@ -80,13 +84,17 @@ def _at_points(
     full_rank: bool,
     cost: int,
 ) -> tuple[Any, int]:
-    basis, (order, wrt, summand, response, offset), batch = factorisation.model.basis, request, coef.shape[:-1]
+    basis, (order, wrt, summand, response, offset, origin), batch = factorisation.model.basis, request, coef.shape[:-1]
     basis = basis if summand is None else basis.summands[summand]
     along = variables_along(basis, order, wrt)
     data, call, points = prepare_points(basis, x, (factorisation, coef), batch, coef.dtype, offset)
+    curve = Curve(order, along, summand, full_rank, response)
+    # Outside `jit`, each step of that route would be compiled for itself. And shards should take their own branches.
+    staged = call.traced and call.count and is_staging() and not is_sharded((coef if batch else (), data))
+    if staged and function is predict and summand is None:
+        return call.at_points(run_predict(call, parameters[0], coef, data, curve, origin), points), len(points)
     parameters = call.flatten(with_more_axes(parameters, len(call.batch) - len(batch)))
-    kernel = Kernel(function, (Curve(order, along, summand, full_rank, response),))
-    return call.map_points(kernel, parameters, data, points, cost=cost), len(points)
+    return call.map_points(Kernel(function, (curve,)), parameters, data, points, cost=cost), len(points)
 
 
 def where_each(mask: Any, chosen: Any, otherwise: Any, points: int = 0) -> Any:
@@ -94,6 +102,7 @@ def where_each(mask: Any, chosen: Any, otherwise: Any, points: int = 0) -> Any:
     return namespace(mask, chosen, otherwise).where(mask.reshape(mask.shape + (1,) * points), chosen, otherwise)
 
 
+@standard_promotion
 def times_each(factor: Any, values: Any, points: int) -> Any:
     """A number per dataset times its values. A NaN in either gives NaN, and leaves the other's gradient finite."""
     xp, factor = namespace(factor, values), factor[(..., *[None] * points)]

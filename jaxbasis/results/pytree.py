@@ -59,7 +59,7 @@ class BatchedTree(ABC):
 
     def _flatten(self) -> tuple[Sequence[Any], _Layout]:
         if self._given is not None:
-            return self._given[::-1]
+            return self._given[1], self._given[0]
         (leaves, structure), batch = jax.tree.flatten(self._mappable), self.shape
         shared = tuple(tuple(i - len(batch) for i, size in enumerate(batch) if a.shape[i] != size) for a in leaves)
         whole = [

@@ -43,9 +43,6 @@ class Selection(Batched):
     Where no candidate is usable, `best` is −1, `status` says why, and `edf`, `rss` and predictions are NaN.
     """
 
-    _held: Selected
-    _contents: Selected
-
     @property
     def criterion(self) -> str:
         """What the candidates were scored by."""

@@ -10,6 +10,7 @@ from jaxbasis.host.kernel import Kernel
 from jaxbasis.routes.descent import run_descent
 from jaxbasis.routes.memory import check_fit_memory, cost_of_smoothing
 from jaxbasis.routes.sharing import shared_design_routes, with_bound_basis
+from jaxbasis.routes.traced_fit import has_few_responses, has_large_factors, keeping_no_factors, run_few_responses
 from jaxbasis.shortcuts import long_data
 from jaxbasis.shortcuts.driver import Route, drive
 from jaxbasis.solvers.descent import Descent
@@ -26,6 +27,9 @@ def run_fit(call: Call, model: Model, data: Data, solver: Solver) -> Reported:
     """
     if isinstance(solver, Descent):
         return run_descent(call, model, data, solver)
+    if has_few_responses(call, model, data, solver):
+        check_fit_memory(call, model, solver, shared=False)
+        return run_few_responses(call, model, data)
     call, shared = shared_design_routes(call, model, data, solver)
     if not shared and long_data.applies(call, model, solver):
         return long_data.run(call, model, data, solver)
@@ -38,6 +42,8 @@ def _general_routes(call: Call, model: Model, data: Data, solver: Solver) -> lis
     cost = cost_of_smoothing(call, model) + cost_of(model, data.x)
     dense_cost = cost_of_smoothing(call, model) + 2 * model.size
     without_fallback, with_fallback = Kernel(fit_each, (solver, False)), Kernel(fit_each, (solver, True))
+    if has_large_factors(call, model, data, solver):
+        return [Route(keeping_no_factors(solver), cost)]
     if call.traced or not solver.has_fallback or model.family.is_users_loss:
         return [Route(with_fallback, dense_cost if model.family.is_users_loss else cost)]
     return [Route(without_fallback, cost, hand_over=with_bound_basis), Route(with_fallback, dense_cost)]

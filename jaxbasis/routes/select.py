@@ -47,7 +47,9 @@ def run_select(
 def _by_design(call: Call, real: np.ndarray, criterion: str) -> Route:
     run = Kernel(select_responses, (real.tobytes(), criterion, call.traced or call.designs > 1))
     cost = int(real.sum()) // call.length + cost_by_design(call, real.size)
-    return Route(run, cost, Kernel(factor_candidates, (real.tobytes(),)), will_settle, hand_over=_with_bound_bases)
+    return Route(
+        run, cost, Kernel(factor_candidates, (real.tobytes(),)), Kernel(will_settle), hand_over=_with_bound_bases
+    )
 
 
 def _with_bound_bases(found: Winners, models: Model) -> tuple[Winners, Model]:

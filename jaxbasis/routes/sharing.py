@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxbasis.core.mapping import mapped_responses
+from jaxbasis.core.mapping import mapped_responses, maps_designs_alone
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.designs.choice import MANY_DATASETS
 from jaxbasis.designs.model import Model
@@ -16,6 +16,9 @@ from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.sizes import LONG
 from jaxbasis.host.traced import is_sharded
 from jaxbasis.shortcuts.driver import Route, is_small
+from jaxbasis.solvers.cholesky import Cholesky
+from jaxbasis.solvers.dense_factor import FEW_COLUMNS
+from jaxbasis.solvers.one_design import CholeskyQR, InverseCholesky
 from jaxbasis.solvers.qr import QR
 from jaxbasis.solvers.solver import Solver
 
@@ -72,10 +75,23 @@ def shared_design_routes(call: Call, model: Model, data: Data, solver: Solver) -
     # On the host, a small call costs mostly the start of each kernel, and a long dataset goes through in blocks.
     if not (many or call.traced) and (is_small(call) or call.n > LONG):
         return call, []
-    # QR settles any design, and spares each response a triangular solve.
-    by_qr = many and (call.designs == 1 or responses >= 4 * model.size)
-    prepare = Kernel(factor_designs, (QR() if by_qr else solver,))
-    return call, [Route(Kernel(fit_responses), cost, prepare, settles=will_settle, hand_over=with_bound_basis)]
+    design = model, data._replace(y=None)
+    shares_y = call.traced and ((call.shares_y and call.designs > 1) or maps_designs_alone(data.y, design))
+    prepare = Kernel(factor_designs, (_solver_by_design(call, model, solver, responses, shares_y),))
+    run, settles = Kernel(fit_responses, (shares_y,)), Kernel(will_settle, (shares_y,))
+    # Designs that share their y hold only coefficients for each response.
+    cost = 4 * model.size / call.length if shares_y and call.designs > 1 else cost * responses / call.responses
+    return call, [Route(run, cost, prepare, settles=settles, hand_over=with_bound_basis)]
+
+
+def _solver_by_design(call: Call, model: Model, solver: Solver, responses: int, shares_y: bool) -> Solver:
+    """QR settles any design, and spares each response a triangular solve. It takes many responses to repay it."""
+    if not (call.traced and type(solver) is Cholesky):
+        return QR() if are_many(call, responses) and (call.designs == 1 or responses >= 4 * model.size) else solver
+    lone = call.designs == 1 and model.bandwidth <= FEW_COLUMNS and are_many(call, responses)
+    if not shares_y and (lone or responses >= 100 * model.size):
+        return QR()
+    return CholeskyQR() if responses >= model.size else InverseCholesky()
 
 
 def _only_lambda_varies(model: Model, data: Data) -> bool:

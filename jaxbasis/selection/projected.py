@@ -25,7 +25,7 @@ from jaxbasis.fitting.criteria import first_best, rounding_share
 from jaxbasis.fitting.estimate import Factorisation, assess, blank_unanswered
 from jaxbasis.fitting.sample import Sample, sample_of
 from jaxbasis.fitting.status import is_usable
-from jaxbasis.fitting.units import Units, in_own_units, is_moderate
+from jaxbasis.fitting.units import Units, is_moderate, levelled
 from jaxbasis.inference.covariance import mean_press
 from jaxbasis.selection.select import Winners, candidate, is_doubtful
 from jaxbasis.solvers.projection import Squares
@@ -94,7 +94,7 @@ def select_responses(
     # Where each candidate's columns lie in `weighted`.
     slots = np.where(is_real, np.cumsum(is_real) - 1, is_real.sum()).reshape(-1, factorisations.model.size)
     slots = opaque(jnp.asarray(slots, jnp.int32), 0)
-    sample, units = in_own_units(shared.sample._replace(y=data.y), factorisations.model, always=False)
+    sample, units = levelled(shared.sample._replace(y=data.y), factorisations.model)
     y, mean = sample.y, jnp.zeros_like(sample.y[:, 0])
     if factorisations.model.spans_constant:
         mean = divide((weights * y).sum(1), weights.sum(1))

@@ -34,11 +34,11 @@ def _unchanged(result: Any, parameters: Any) -> tuple[Any, Any]:
 class Route(NamedTuple):
     run: Kernel
     """From the parameters and data to the result, and which datasets are settled."""
-    cost: int
+    cost: float
     """About how many numbers it holds for each observation."""
     prepare: Kernel | None = None
     """The work for each design, on data with no y. `run` then takes (prepared, parameters) and one design's data."""
-    settles: Callable[[Any, Data], Array] | None = None
+    settles: Kernel | None = None
     """Which datasets `run` will settle, from what was prepared. A traced call then runs just one of its two routes."""
     derivative: Kernel | None = None
     """Or else, the kernel whose derivative stands for that of `run`."""

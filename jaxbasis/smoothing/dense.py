@@ -10,6 +10,7 @@ from jaxbasis.core.pytree import per_dataset
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.mixed import mixed
 from jaxbasis.designs.model import Model
+from jaxbasis.solvers.implicit import undefined_where
 
 Roots = Float[Array, "batch penalties r p"]
 """E for each penalty, with EᵀE = S."""
@@ -21,6 +22,8 @@ def roots_of(model: Model) -> Roots | None:
 
 
 def rotation_at(roots: Roots, lam: Float[Array, "batch penalties"]) -> Rotation:
+    """The columns go by the ratios of the λ, so where two are 0 they have no derivative in them."""
+    lam = undefined_where((lam == 0).sum(1) > 1, lam)
     return per_dataset(diagonalise, roots, jnp.where(lam >= 0, lam, 1))
 
 

@@ -125,7 +125,7 @@ def _fall_back(solution: Solution, design: Design, weights: Array, y: Array) -> 
     block = min(max(_FALLBACK_BLOCK // (n * design.size), 1), -(-count // 8))
 
     def step(solution: Solution) -> Solution:
-        index = first_flagged(~solution.settled, block)
+        index = first_flagged(~solution.settled, block, seldom=True)
         # Only the observed information can have negative weights, which QR cannot take.
         mended = QR().minimise(take_datasets(design, index), jnp.maximum(weights[index], 0), y[index], fallback=False)
         return jax.tree.map(lambda old, new: old.at[index].set(new), solution, mended)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxbasis.core.arrays import divide, times_rows
+from jaxbasis.core.arrays import divide, matmul, times_rows
 from jaxbasis.core.pytree import replace_where
 from jaxbasis.designs.design import Design
+from jaxbasis.solvers.inverse import Inverse
 from jaxbasis.solvers.rounding import cholesky_is_safe, has_cancelled
 from jaxbasis.solvers.triangular import Triangular
 
@@ -36,6 +37,12 @@ class Projector(NamedTuple):
     """From Cholesky: an estimate of the Gram matrix's condition number."""
     diagonal: Float[Array, "batch p"] | None = None
     """From Cholesky: that of the Gram matrix."""
+    inverse: Inverse | None = None
+
+    @property
+    def triangle(self) -> Triangular | Inverse:
+        """What solves R's systems."""
+        return self.inverse or self.factor
 
     @property
     def settled(self) -> Array:
@@ -45,10 +52,20 @@ class Projector(NamedTuple):
             else cholesky_is_safe(self.condition, "refined")
         )
 
+    @property
+    def is_direct(self) -> bool:
+        return self.q is not None and self.inverse is not None
+
+    def direct(self, y: Float[Array, "responses n"], mixing: Float[Array, "p p"] | None = None) -> Array:
+        """ω, or `mixing` times it, by one product with the design's pseudo-inverse R⁻¹Qᵀ√W."""
+        assert self.q is not None and self.inverse is not None
+        left = self.inverse.matrix[0] if mixing is None else matmul(mixing, self.inverse.matrix[0])
+        return matmul(y, matmul(left, self.q[0, :, : y.shape[1]]).T)
+
     def coordinates(self, design: Design, weights: Array, values: Float[Array, "batch n"]) -> Float[Array, "p batch"]:
         """Qᵀ√W v, which without Q is R⁻ᵀBᵀWv."""
         if self.q is None:
-            return self.factor.forward(design.rmatvec(weighted(weights, values)))
+            return self.triangle.forward(design.rmatvec(weighted(weights, values)))
         return times_rows(values, self.q[0]) if len(self.q) == 1 else (self.q * values[:, None]).sum(2).T
 
 
@@ -56,17 +73,20 @@ def project(
     design: Design, weights: Array, y: Array, projector: Projector, z: Array | None = None, refine: bool | None = None
 ) -> tuple[Float[Array, "batch p"], Squares]:
     """ω and the sums of squares. `z` is y's `coordinates`, if the caller has them already."""
+    if projector.is_direct:
+        # A traced call that reads only ω is left with this one product.
+        return projector.direct(y), project(design, weights, y, projector._replace(inverse=None))[1]
     z = projector.coordinates(design, weights, y) if z is None else z
     yty = (weighted(weights, y) * y).sum(1)
     explained_by_mean, level, z_less_level = _split_off_mean(design, y, projector, z)
-    coef = projector.factor.backward(z_less_level) + level  # ω = R⁻¹z. The level is 0 but for B-splines under QR.
+    coef = projector.triangle.backward(z_less_level) + level  # ω = R⁻¹z. The level is 0 but for B-splines under QR.
     squares = Squares(rss=yty - (z**2).sum(0), null=yty - explained_by_mean, total=yty)
 
     # Iterative refinement, ω += (BᵀWB)⁻¹BᵀW(y − Bω), restores the digits that rounding took.
     def refined() -> tuple[Array, Squares]:
         floats, residuals = weights.astype(y.dtype), y - design.matvec(coef)
         correction = projector.coordinates(design, floats, residuals)
-        better = coef + projector.factor.backward(correction)
+        better = coef + projector.triangle.backward(correction)
         if projector.q is None or refine:
             return better.T, squares_of(design, floats, y, better)
         # Q leaves so little to correct that this difference keeps its digits.
@@ -101,7 +121,7 @@ def _split_off_mean(design: Design, y: Array, projector: Projector, z: Array) ->
     ones = (projector.factor.band if projector.q is None else projector.q * design.ones(y)[:, None]).sum(2).T
     mean = divide((ones * z).sum(0), (ones**2).sum(0))[None]
     explained = (ones * mean * z).sum(0)
-    return (explained, 0, z) if projector.q is None else (explained, mean, z - ones * mean)
+    return (explained, 0, z) if projector.condition is not None else (explained, mean, z - ones * mean)
 
 
 def weighted(weights: Array, y: Array) -> Array:

@@ -21,10 +21,12 @@ _MOST_CONDITION = {
     "without rows": {"float64": 1e6, "float32": 1e3},
     # Up to 1 / √eps, one step of refinement restores every digit.
     "refined": {"float64": 2**26, "float32": 2**11.5},
+    # Q = √W BR⁻¹ is then near enough to orthonormal to be made so, and no column is near to being dropped.
+    "orthonormalised": {"float64": 1e10, "float32": 1e5},
 }
 
 
-def cholesky_is_safe(condition: Any, use: Literal["unrefined", "without rows", "refined"]) -> Any:
+def cholesky_is_safe(condition: Any, use: Literal["unrefined", "without rows", "refined", "orthonormalised"]) -> Any:
     """Whether the factor of a Gram matrix of about that condition number keeps enough digits."""
     return condition < _MOST_CONDITION[use][condition.dtype.name]
 

@@ -14,6 +14,7 @@ from jaxbasis.core.arrays import einsum, inner_products
 from jaxbasis.core.pytree import datasets
 from jaxbasis.core.rules import Push, with_derivative, worth_keeping
 from jaxbasis.designs.design import Design
+from jaxbasis.solvers.inverse import SharedInverse
 from jaxbasis.solvers.projection import Projector, Squares, project, squares_of
 from jaxbasis.solvers.solver import Solution, Solver
 from jaxbasis.solvers.triangular import Triangular
@@ -32,7 +33,7 @@ def solve(
     solution = solver.minimise(*lax.stop_gradient((design, weights, y)), fallback)
     solution = worth_keeping(solution) if keep_for_gradient else solution
     coef, squares = with_derivative(
-        _solution_rule, (solution.coef, solution.squares), solution.factor, design, weights, y
+        _solution_rule, (solution.coef, solution.squares), (solution.factor, solution.inverse), design, weights, y
     )
     return solution._replace(coef=coef, squares=squares, factor=as_factor(solution.factor, design, weights))
 
@@ -47,13 +48,18 @@ def factorise(design: Design, weights: Array, solver: Solver) -> Projector:
 def solve_factored(design: Design, weights: Array, y: Array, projector: Projector) -> tuple[Array, Squares]:
     """The second half, for one design and its responses."""
     solution = worth_keeping(project(*lax.stop_gradient((design, weights, y, projector))))
-    return with_derivative(_solution_rule, solution, lax.stop_gradient(projector.factor), design, weights, y)
+    inverse = projector.inverse and SharedInverse(projector.inverse)
+    return with_derivative(_solution_rule, solution, lax.stop_gradient((projector.factor, inverse)), design, weights, y)
 
 
-def _solution_rule(push: Push, answer: Any, factor: Triangular, design: Design, weights: Array, _y: Array) -> Any:
+def _solution_rule(push: Push, answer: Any, factored: Any, design: Design, weights: Array, _y: Array) -> Any:
+    factor, inverse = factored
     coef, kept = answer[0].T, factor.kept.T
 
-    def with_coef_fixed(_factor: Triangular, design: Design, weights: Array, y: Array) -> tuple[Array, Squares]:
+    def solve_gram(_gram_times: Any, vector: Array) -> Array:
+        return factor.solve_gram(vector) if inverse is None else inverse.solve_gram(factor, vector)
+
+    def with_coef_fixed(_factored: Any, design: Design, weights: Array, y: Array) -> tuple[Array, Squares]:
         # ω minimises rss, so moving it would change that by nothing to first order.
         return design.rmatvec(weights * (y - design.matvec(coef))), squares_of(design, weights, y, coef)
 
@@ -61,7 +67,7 @@ def _solution_rule(push: Push, answer: Any, factor: Triangular, design: Design, 
         return jnp.where(kept, design.rmatvec(weights * design.matvec(jnp.where(kept, vector, 0))), 0)
 
     d_score, d_squares = push(with_coef_fixed)
-    d_coef = lax.custom_linear_solve(gram_times, d_score, lambda _, v: factor.solve_gram(v), symmetric=True)
+    d_coef = lax.custom_linear_solve(gram_times, d_score, solve_gram, symmetric=True)
     return d_coef.T, d_squares
 
 

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
+from jaxbasis.solvers.inverse import SharedInverse
 from jaxbasis.solvers.projection import Projector, Squares
 from jaxbasis.solvers.triangular import Triangular
 
@@ -36,6 +37,7 @@ class Solution(NamedTuple):
     """False where the answer cannot be trusted without the fallback."""
     converged: Bool[Array, " batch"]
     progress: Progress | None = None
+    inverse: SharedInverse | None = None
 
 
 class Solver:

@@ -1,7 +1,4 @@
-"""The triangular factor of each design, and the systems that it solves, as scans over columns.
-
-No kernel calls LAPACK: batched, it is several times slower at these sizes and can hang jax 0.10 on a CPU.
-"""
+"""The triangular factor of each design, and the systems that it solves, as scans over columns."""
 
 from typing import NamedTuple
 
@@ -94,14 +91,10 @@ def _substitute(rows: Band, values: Float[Array, "p *columns batch"]) -> Float[A
     p, width, count = rows.shape
     rows = rows.reshape(p, width, *[1] * (values.ndim - 2), count)
 
-    def step(done: Array, solved: Array) -> Array:
-        j = p - 1 - done
-        row, value = (
-            lax.dynamic_index_in_dim(a, j, keepdims=False, allow_negative_indices=False) for a in (rows, values)
-        )
-        later = lax.dynamic_slice_in_dim(solved, j + 1, width - 1, allow_negative_indices=False)
+    def step(later: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
+        row, value = given
         entry = divide(value - add_up(row[1:] * later), row[0])
-        return lax.dynamic_update_index_in_dim(solved, entry, j, 0, allow_negative_indices=False)
+        return jnp.concatenate([entry[None], later])[:-1], entry
 
-    shape = p + width - 1, *values.shape[1:-1], max(count, values.shape[-1])
-    return loops.fori_loop(0, p, step, jnp.zeros(shape, values.dtype))[:p]
+    shape = width - 1, *values.shape[1:-1], max(count, values.shape[-1])
+    return loops.scan(step, jnp.zeros(shape, values.dtype), (rows, values), reverse=True)[1]

@@ -115,4 +115,5 @@ def search_along(basis: Any, x: Any, y: Any, *, intercept: bool, **options: Any)
         raise ValueError("A search for knots takes no offset. Subtract it, as in 'I(y - z) ~ x'.")
     found = search_batch(x, y, col=basis.cols[0], **options)
     # A table passes its dates as days, and only `basis` knows of their zone.
-    return eqx.tree_at(lambda fit: fit._model.basis, found, replace_fn=lambda spline: spline.with_zones(basis.zoned))
+    zoned = found._model.basis.with_zones(basis.zoned)
+    return type(found)(eqx.tree_at(lambda each: each.estimate.factorisation.model.basis, found._contents, zoned))

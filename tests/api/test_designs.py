@@ -7,7 +7,7 @@ import pytest
 
 import jaxbasis as jb
 from jaxbasis.host import grouping, sizes
-from jaxbasis.solvers import cholesky, qr
+from jaxbasis.solvers import cholesky, one_design, qr
 from tests.evaluating import jit
 from tests.oracles import close, curves, programs, quietly, slow
 
@@ -145,6 +145,7 @@ def factorisations(monkeypatch, function, *arguments):
         monkeypatch.setattr(module, name, counted)
 
     counting(cholesky, "cholesky", lambda gram: gram.shape[-1])
+    counting(one_design, "factor_and_inverse", len)
     counting(qr, "_gram_schmidt", len)
     jax.clear_caches()
     found = jax.block_until_ready(jax.jit(function)(*arguments))

@@ -186,3 +186,28 @@ def test_bad_matrices():
     traced = np.array([np.eye(8), *(cases[key] for key in ("not symmetric", "semi-definite", "NaN", "all zeros"))])
     status = jit(jax.vmap(lambda matrix: jb.fit(jb.Penalised(BUMPS, matrix), X, Y, smoothing=1.0).status))(traced)
     assert status.tolist() == [jb.Status.OK] + [jb.Status.INVALID] * 4
+
+
+def overlapping():
+    rng, differences = np.random.default_rng(0), np.diff(np.eye(4), axis=0)
+    x = rng.normal(size=(24, 4)) + 2
+    basis = jb.Penalised(jb.Linear(...), [differences.T @ differences, np.diag([1.0, 0, 0, 2])])
+    return basis, x, x @ [1, -1, 0.5, 0] + rng.normal(size=24)
+
+
+@slow
+def test_descent_agrees_where_overlapping_penalties_choose_their_lambdas():
+    check = jb.cross_check(*overlapping())
+    assert check.agree
+    close(check.descent.coef, check.closed_form.coef, 1e-6)
+
+
+@slow
+def test_the_derivative_in_a_lambda_of_0_is_right_or_nan(x64):
+    basis, x, y = overlapping()
+    columns, matrices = np.c_[np.ones(24), x], np.pad(basis.penalty_matrices, [(0, 0), (1, 0), (1, 0)])
+    gram = columns.T @ columns + 3 * matrices[1]
+    expected = -np.linalg.solve(gram, (matrices @ np.linalg.solve(gram, columns.T @ y)).T)[1]
+    slopes = jit(jax.grad(lambda lam: jb.fit(basis, x, y, smoothing=lam).coef[1]))
+    close(slopes(np.array([0.0, 3])), expected)
+    assert np.isnan(slopes(np.zeros(2))).all()
