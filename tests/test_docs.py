@@ -60,6 +60,13 @@ def test_a_penalty_as_a_prior_is_the_plain_density_and_peaks_at_the_fit(monkeypa
 
 
 @slow
+def test_a_ridge_head_trains_as_one_in_plain_jax_does(monkeypatch):
+    result = run_example("few_shot.py", monkeypatch)
+    losses, plain = np.asarray(result["losses"]), np.asarray(result["plain_losses"])
+    assert np.allclose(losses[:20], plain[:20], rtol=1e-2) and losses[-50:].mean() < losses[:5].mean() / 5
+
+
+@slow
 @as_users
 @pytest.mark.parametrize("page", [pytest.param(page, id=page.name) for page in PAGES])
 def test_the_code_on_a_page_runs_and_its_assertions_hold(page, monkeypatch):
