@@ -54,7 +54,7 @@ def test_a_traced_call_gives_float32(name):
     assert {leaf.dtype.name for leaf in found} <= {"float32", "int32", "bool"}
 
 
-@slow(after=1)
+@slow
 @pytest.mark.parametrize("name", ["spline", "smooth", "ridge", "counts", "select"])
 def test_a_gradient_under_vmap_is_traced(name):
     def loss(x, y):

@@ -122,7 +122,7 @@ def test_a_dataset_with_no_maximum_or_no_answer_says_so_and_alters_no_other(fami
     close(found.coef[6:], clean.coef[6:], 1e-12)
 
 
-@slow(after=1)
+@slow
 @pytest.mark.parametrize("family", [*LINKED, "huber"])
 def test_descent_agrees(family):
     options = {"weights": WEIGHTS, "offset": OFFSET, "family": family}

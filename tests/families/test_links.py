@@ -205,7 +205,7 @@ def test_log_odds_keep_their_digits_in_the_tails(x64, dtype):
         np.testing.assert_allclose(found, expected, 1e-12 if dtype == "float64" else 1e-5, err_msg=name)
 
 
-@slow(after=1)
+@slow
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("link", ["probit", "cloglog", "cauchit"])
 def test_the_derivatives_that_reml_and_its_gradient_need_are_finite(x64, link, dtype):
