@@ -174,7 +174,7 @@ def test_the_calls_reach_every_kernel_and_none_has_to_be_compiled():
         "best_of_groups",
         "_or_fallback",
         "will_settle",
-        "_each_design",
+        "each_design",
         "unmasked",
         "determined",
         "_lacks_rank",

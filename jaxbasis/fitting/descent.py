@@ -15,6 +15,7 @@ from jaxbasis.core.arrays import eps, matmul
 from jaxbasis.core.pytree import choose, datasets, per_dataset, spread
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.model import Model
+from jaxbasis.fitting.criteria import CRITERIA
 from jaxbasis.fitting.estimate import Factorisation, Reported, column_means, total_penalty
 from jaxbasis.fitting.least_squares import solve_each
 from jaxbasis.fitting.sample import Sample
@@ -164,7 +165,7 @@ def as_held(reported: Reported) -> Reported:
         return reported
     found = estimate.statistics
     unknown: dict[str, Any] = dict.fromkeys(["edf", "error_scale", "pearson", "residual_df"], held.binds)
-    unknown |= dict.fromkeys(["aic", "aicc", "bic", "gcv"], held.binds & is_usable(found.status))
+    unknown |= dict.fromkeys(CRITERIA, held.binds & is_usable(found.status))
     blanks = {
         name: jnp.where(mask, jnp.nan, value)
         for name, mask in unknown.items()

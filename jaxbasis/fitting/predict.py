@@ -38,14 +38,16 @@ class Curve(NamedTuple):
 
 def predict(parameters: tuple[Factorisation, Array], data: Data, curve: Curve) -> Float[Array, "batch n"]:
     """The whole curve of a fit of full rank needs only the model."""
-    factorisation = with_factors(parameters[0])
-    values, answered, sound = _values(factorisation, parameters[1], data, curve)
-    return jnp.where(answered & sound & _determined(factorisation, _points(data)[0], curve), values, jnp.nan)
+    factorisation, points = with_factors(parameters[0]), _points(data)
+    values, answered, sound = _values(factorisation, parameters[1], data, points, curve)
+    return jnp.where(answered & sound & _determined(factorisation, points[0], curve), values, jnp.nan)
 
 
-def _values(factorisation: Factorisation, coef: Array, data: Data, curve: Curve) -> tuple[Array, Array, Array]:
+def _values(
+    factorisation: Factorisation, coef: Array, data: Data, points: tuple[Sequence[Array], Array], curve: Curve
+) -> tuple[Array, Array, Array]:
     """Finite values, and the datasets and the points at which they are real, if the data determine them."""
-    (coef, answered), (x, finite) = split_blanks(coef), _points(data)
+    (coef, answered), (x, finite) = split_blanks(coef), points
 
     def values_at(x: Sequence[Array]) -> tuple[Array, Array]:
         if curve.summand is not None:
@@ -60,7 +62,8 @@ def _values(factorisation: Factorisation, coef: Array, data: Data, curve: Curve)
 
 def unmasked(model: Model, data: Data, curve: Curve) -> tuple[Array, Array, Array]:
     """The `_values` of the whole curve, for coefficients that are in the place of y."""
-    return _values(Factorisation(model, None, None), data.y, data._replace(y=None), curve)  # pyright: ignore[reportArgumentType]
+    factorisation = Factorisation(model, None, None)  # pyright: ignore[reportArgumentType]
+    return _values(factorisation, data.y, data._replace(y=None), _points(data), curve)
 
 
 def determined(factorisation: Factorisation, data: Data, curve: Curve) -> Bool[Array, "batch n"]:

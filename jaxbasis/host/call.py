@@ -37,7 +37,7 @@ class Call:
     design_batch: Shape = ()
     """The batch shape, with 1 along each axis on which only y and the offset vary."""
     shares_y: bool = False
-    """Whether every design has the same responses."""
+    """For a traced call: whether every design has the same responses."""
 
     @property
     def count(self) -> int:

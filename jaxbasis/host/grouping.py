@@ -48,7 +48,7 @@ def map_designs(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: f
     places = np.empty(call.count, np.intp)
     places[positions.ravel()] = np.arange(positions.size)
     parameters, designs = jax.tree.map(lambda leaf: pick(leaf, positions[:, 0]), (parameters, data._replace(y=None)))
-    if call.traced and call.shares_y and len(positions) == call.designs:
+    if call.shares_y and len(positions) == call.designs:
         first = tuple(slice(None if size == 1 else 1) for size in call.design_batch)
         y = data.y.reshape(*call.batch, -1)[first].reshape(1, count, -1)
     else:
@@ -58,10 +58,11 @@ def map_designs(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: f
 
 def map_each_design(call: Call, kernel: Kernel, parameters: Any, data: Data, cost: float) -> Any:
     """The same for a kernel that is written for one design and its responses."""
-    return map_designs(call, Kernel(_each_design, (kernel,)), parameters, data, cost)
+    return map_designs(call, Kernel(each_design, (kernel,)), parameters, data, cost)
 
 
-def _each_design(parameters: Any, data: Data, kernel: Kernel) -> Any:
+def each_design(parameters: Any, data: Data, kernel: Kernel) -> Any:
+    """A kernel of one design and its responses, as one for `map_designs`."""
     parameters, designs = with_responses_axis((parameters, data._replace(y=None)))
     return per_design(kernel, parameters, designs._replace(y=data.y))
 

@@ -63,11 +63,7 @@ def prepare(
     traced = bool(held) or any(isinstance(array, jax.Array) for _, array in named + response)
     measured = _measured(terms, variables) + [array for name, array in response if name == "y"]
     measured += [leaf for leaf in held if leaf.dtype == np.float64 and not leaf.weak_type]
-    responses = np.broadcast_shapes(*(array.shape[:-1] for name, array in response if name != "weights"))
-    shares_y = (
-        1 < math.prod(responses) == math.prod(batch) // math.prod(designs)
-        and np.broadcast_shapes(responses, designs) == batch
-    )
+    shares_y = traced and _shares_y(response, designs, batch)
     call = Call(
         batch, n, precision.float_type(measured, traced=traced), traced, design_batch=designs, shares_y=shares_y
     )
@@ -95,6 +91,12 @@ def prepare(
     bases = [basis.map_terms(lambda _: next(each)) for basis in bases]
     data = Data(_variables(columns), **{name: call.flatten_data(array) for name, array in response})
     return [aligned(basis, len(batch) + stacked) for basis in bases], data, call
+
+
+def _shares_y(response: Sequence[tuple[str, Any]], designs: shapes.Shape, batch: shapes.Shape) -> bool:
+    """Whether y and the offset vary along every axis of responses, and along no axis of designs."""
+    own = np.broadcast_shapes(*(array.shape[:-1] for name, array in response if name != "weights"))
+    return 1 < math.prod(own) == math.prod(batch) // math.prod(designs) and np.broadcast_shapes(own, designs) == batch
 
 
 def prepare_points(

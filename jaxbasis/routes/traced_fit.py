@@ -66,7 +66,6 @@ def keeping_no_factors(solver: Solver) -> Kernel:
 
 def origin_of(call: Call, model: Model, data: Data, solver: Solver, found: Reported) -> Origin:
     """What the call can tell the predictions that follow it."""
-
     origin = Origin(
         None if model.follows_responses else call.design_batch, call.restore(found.estimate.statistics.rank)
     )

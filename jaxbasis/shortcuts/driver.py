@@ -13,12 +13,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbasis.core.arrays import if_any
-from jaxbasis.core.mapping import per_design, with_responses_axis
 from jaxbasis.core.pytree import Data
 from jaxbasis.core.rules import rematerialised, with_derivative, worth_keeping
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.host.call import Call
-from jaxbasis.host.grouping import map_designs
+from jaxbasis.host.grouping import each_design, map_designs
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.precision import default_device
 from jaxbasis.host.program import compile_mode
@@ -93,9 +92,7 @@ def _map(call: Call, route: Route, parameters: Any, data: Data) -> Any:
 
 
 def _by_design(parameters: Any, data: Data, prepare: Kernel, run: Kernel) -> Any:
-    designs = data._replace(y=None)
-    *own, designs = with_responses_axis((prepare(parameters, designs), parameters, designs))
-    return per_design(run, tuple(own), designs._replace(y=data.y))
+    return each_design((prepare(parameters, data._replace(y=None)), parameters), data, run)
 
 
 def _or_fallback(arguments: Any, data: Data, first: Route, fallback: Kernel) -> tuple[Any, None]:

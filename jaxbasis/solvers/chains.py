@@ -18,7 +18,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxbasis import evaluator
 from jaxbasis.core.arrays import is_traced
-from jaxbasis.core.tracing import as_written
+from jaxbasis.core.tracing import as_written, standard_promotion
 
 # A schedule may be 0 at some steps, so trials are made at several.
 _COUNTS = 0, 3, 1000
@@ -43,6 +43,8 @@ class Chain(NamedTuple):
     """Whether it projects onto a cone, which looks the same in any units."""
 
 
+# optax itself mixes integers and floats.
+@standard_promotion
 @as_written
 def update(optimizer: Any, gradient: Array, state: Any, coef: Array, value: Any = None, value_fn: Any = None) -> Any:
     """Unless one is given, a line search sees a parabola that has this gradient."""
@@ -51,11 +53,7 @@ def update(optimizer: Any, gradient: Array, state: Any, coef: Array, value: Any 
         return ((at - coef) * (gradient + (at - coef) / 2)).sum()
 
     value = jnp.zeros((), coef.dtype) if value is None else value
-    # optax itself mixes integers and floats.
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        updates, state = optimizer.update(
-            gradient, state, coef, value=value, grad=gradient, value_fn=value_fn or parabola
-        )
+    updates, state = optimizer.update(gradient, state, coef, value=value, grad=gradient, value_fn=value_fn or parabola)
     return updates.astype(coef.dtype), state
 
 
