@@ -64,6 +64,15 @@ def curves(count, x, seed=0):
     return y
 
 
+def poisson_curves(count, x):
+    """Counts whose log mean is a level from −1 to 3 plus sin(f x), with f from 3 to 10."""
+    rng, y = np.random.default_rng(0), np.empty((count, len(x)))
+    for block in np.array_split(y, -(-count // 1000)):
+        level, frequency = rng.uniform([-1, 3], [3, 10], (len(block), 2)).T[:, :, None]
+        block[:] = rng.poisson(np.exp(level + np.sin(frequency * x)))
+    return y
+
+
 def ours_of(*arrays):
     """Data as jaxbasis gets it in this run."""
     return [array.astype(DTYPE, copy=False) for array in arrays]
@@ -91,6 +100,13 @@ def peak_megabytes():
 
 def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def print_table(header, rows, file=None):
+    """As Markdown, each row as soon as it is there."""
+    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|", file=file, flush=True)
+    for row in rows:
+        print("|", " | ".join(row), "|", file=file, flush=True)
 
 
 def warm_up(function):

@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import gc
 import os
 
@@ -6,8 +7,10 @@ import jax
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from jaxbasis.core.platform import CPU, arranged_for
 from jaxbasis.host import traced
 from tests.evaluating import evaluating
+from tests.oracles import TINY_ACCELERATOR
 
 # Seeded, so that a run is the same every time. `--hypothesis-profile=long` draws many more, and afresh.
 settings.register_profile(
@@ -26,6 +29,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--as-accelerator", action="store_true", help="arrange all work as for a very small accelerator")
 
 
 def pytest_configure(config):
@@ -40,6 +44,7 @@ def pytest_configure(config):
     # Workers, and the processes that tests start, share a GPU. JAX would give the first of them most of its memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     traced._run, traced._scan_chunks = evaluating(traced._run, 1), evaluating(traced._scan_chunks, 2)
+    traced._scan_slices = evaluating(traced._scan_slices, 2)
     # Traces are many small objects that live long, and the collector would go over them again and again.
     gc.set_threshold(200_000, 50, 100)
 
@@ -56,6 +61,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = quick
 
 
+@pytest.fixture(autouse=True)
+def _as_accelerator(request):
+    with arranged_for(TINY_ACCELERATOR) if request.config.getoption("--as-accelerator") else contextlib.nullcontext():
+        yield
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):
@@ -65,7 +76,7 @@ def x64():
 @pytest.fixture
 def on_cpu():
     """For what only a CPU does."""
-    with jax.default_device("cpu"):
+    with jax.default_device("cpu"), arranged_for(CPU):
         yield
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbasis import evaluator
 from jaxbasis.core.arrays import is_traced
-from jaxbasis.host.precision import default_device
+from jaxbasis.core.platform import default_device
 from jaxbasis.host.program import compile_mode
 
 # About two seconds of work, after which compiling is quicker.

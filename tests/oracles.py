@@ -1,6 +1,7 @@
 """Independent answers, made-up data, and ways to compare."""
 
 import contextlib
+import dataclasses
 import types
 import warnings
 
@@ -10,9 +11,12 @@ import pytest
 from scipy import interpolate
 
 import jaxbasis as jb
+from jaxbasis.core.platform import ACCELERATOR, arranged_for, platform
 from jaxbasis.host import chunks
 
 slow, as_users = pytest.mark.slow, pytest.mark.usefixtures("as_users")
+# An accelerator's arrangement, shrunk so that a dozen datasets go through chunks, blocks and stragglers.
+TINY_ACCELERATOR = dataclasses.replace(ACCELERATOR, chunk_bytes=2**16, least_block=2**7, fallback_block=2**12)
 
 
 def close(actual, expected, tolerance=1e-9):
@@ -50,6 +54,12 @@ def compilations():
 def compiling(mode):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXBASIS_COMPILE", mode)
+        yield
+
+
+@contextlib.contextmanager
+def chunks_of(nbytes):
+    with arranged_for(dataclasses.replace(platform(), chunk_bytes=nbytes)):
         yield
 
 

@@ -9,17 +9,16 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxbasis as jb
-from jaxbasis.host import sizes
 from jaxbasis.host.program import Program
-from tests.oracles import close, curves, quietly
+from tests.oracles import chunks_of, close, curves, quietly
 
 SPLINE = jb.BSpline(knots=[3, 5, 7])
 COLLECTIVES = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
 
 
+# Small chunks make each device scan over its own datasets.
+@chunks_of(2**13)
 def sharded(axis_type):
-    # Small chunks make each device scan over its own datasets.
-    sizes.CPU_CHUNK_BYTES = 2**13
     sharding = NamedSharding(jax.make_mesh((4,), ("datasets",), (axis_type,)), PartitionSpec("datasets"))
     x, y = curves(256)
     own_x = curves(256, own_x=True)[0]
@@ -58,9 +57,9 @@ def gradient():
     close(slope(knots, jax.device_put(y.astype("f4"), sharding)), slope(knots, y), 1e-3)
 
 
+@chunks_of(2**14)
 def host():
     os.environ["JAXBASIS_COMPILE"] = "always"
-    sizes.CPU_CHUNK_BYTES = 2**14
     used, run = set(), Program.run_chunk
 
     def spy(*arguments):

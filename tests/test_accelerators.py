@@ -1,6 +1,8 @@
 """What can be checked of GPUs and TPUs without one: every call lowers, in-graph and at full precision."""
 
+import dataclasses
 import sys
+import types
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +10,14 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
+from jaxbasis.core.platform import ACCELERATOR, CPU, arranged_for
 from jaxbasis.core.pytree import Data
-from jaxbasis.designs.bernstein import product_sums, scatter_sums
 from jaxbasis.designs.model import Model
 from jaxbasis.fitting.units import Units
-from jaxbasis.host import chunks, sizes
+from jaxbasis.host import chunks, memory, sizes
 from jaxbasis.host.inputs import aligned
 from jaxbasis.shortcuts import blocks
-from tests.oracles import close, curves, slow
+from tests.oracles import TINY_ACCELERATOR, curves, slow
 
 X, Y = curves()
 OWN_X = curves(own_x=True)[0]
@@ -65,7 +67,8 @@ CALLS = {
 @slow
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_lowers(name):
-    traced = jax.jit(CALLS[name]).trace(Y)
+    with arranged_for(dataclasses.replace(TINY_ACCELERATOR, unrolled=4)):
+        traced = jax.jit(CALLS[name]).trace(Y)
     for platform in ("cuda", "tpu"):
         lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
         products = [line for line in lines if "dot_general" in line or "stablehlo.convolution" in line]
@@ -73,21 +76,25 @@ def test_a_call_lowers(name):
         assert [line for line in lines if "custom_call" in line or "callback" in line] == []
 
 
-def test_the_accelerators_sums_equal_the_cpus():
-    rng = np.random.default_rng(0)
-    bins, terms = rng.integers(0, 5, (3, 2500), np.int32), rng.normal(size=(3, 2500, 4)).astype("f4")
-    close(*(jax.jit(sums, static_argnums=2)(bins, terms, 5) for sums in (product_sums, scatter_sums)), 1e-5)
-
-
 def test_an_accelerator_gets_smaller_chunks_from_the_host_only_where_copying_is_most_of_the_work():
-    assert [sizes.host_chunk_length(10**6, 1024, cost, "gpu") for cost in (1, 8, 32)] == [2**16, 2**16, 2**14]
-    assert [sizes.host_chunk_length(10**6, 1024, cost, "cpu") for cost in (1, 8, 32)] == [2**12, 2**9, 2**7]
+    for chosen, expected in ((ACCELERATOR, [2**16, 2**16, 2**14]), (CPU, [2**12, 2**9, 2**7])):
+        with arranged_for(chosen):
+            assert [sizes.host_chunk_length(10**6, 1024, cost) for cost in (1, 8, 32)] == expected
+
+
+@pytest.mark.parametrize(("memory", "chunks"), [(np.inf, 4), (80e9, 4), (4e9, 8)])
+def test_chunks_on_a_device_grow_with_the_input_as_far_as_its_memory_allows(monkeypatch, memory, chunks):
+    monkeypatch.setattr(sizes, "memory_of", lambda _: memory)
+    with arranged_for(ACCELERATOR):
+        assert sizes.device_chunk_length(10**6, 4000, 10**9) == 10**6 // chunks
 
 
 @pytest.mark.parametrize(("y", "whole"), [(Y, True), (Y.astype("f4"), False), (np.asfortranarray(Y), False)])
 def test_an_accelerator_reads_in_place_the_chunks_that_need_no_change(y, whole):
     stage = chunks._Stage((), Data((), y), np.dtype(float), 8, 60)
-    (first,), (last,) = (stage.fill(stage.buffers(), slice(start, start + 8), in_place=True) for start in (0, 8))
+    (first,) = stage.fill(buffers := stage.buffers(), slice(0, 8), in_place=True)
+    assert buffers[0].cache_info().currsize == (not whole)
+    (last,) = stage.fill(stage.buffers(), slice(8, 16), in_place=True)
     assert np.shares_memory(first, y) == whole and not np.shares_memory(last, y)
     np.testing.assert_array_equal(np.r_[first, last], y[np.minimum(np.arange(16), 11)])
 
@@ -96,3 +103,16 @@ def test_an_accelerator_reads_in_place_the_chunks_that_need_no_change(y, whole):
 def test_more_than_the_host_and_its_devices_hold_is_refused():
     with pytest.raises(ValueError, match="this process may have"):
         jb.fit(jb.Linear(), np.ones((10**6, 1, 3)), np.ones((10**6, 3)))
+
+
+def test_results_for_the_host_must_fit_there_however_large_the_accelerator(monkeypatch):
+    monkeypatch.setattr(memory, "usable_devices", lambda: [types.SimpleNamespace(platform="gpu")])
+    monkeypatch.setattr(memory, "memory_of", lambda _: 1e15)
+    monkeypatch.setattr(memory, "_most", lambda: 1e9)
+    y = np.broadcast_to(Y[0], (10**7, 60))
+    with pytest.raises(ValueError, match=r"this process may have 1\.0"):
+        jb.fit(jb.BSpline(df=20), X, y)
+    with pytest.raises(ValueError, match=r"this process may have 1\.0"):
+        jb.fit(jb.Linear(), X, Y).predict(np.broadcast_to(1.0, 2 * 10**7))
+    on_device = jax.eval_shape(lambda y: jb.fit(jb.BSpline(df=20), X, y).coef, jax.ShapeDtypeStruct(y.shape, "float32"))
+    assert on_device.shape == (10**7, 21)

@@ -173,6 +173,7 @@ def test_the_calls_reach_every_kernel_and_none_has_to_be_compiled():
     only_traced = {
         "best_of_groups",
         "_or_fallback",
+        "_in_turn",
         "will_settle",
         "each_design",
         "unmasked",

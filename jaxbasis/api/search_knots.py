@@ -17,7 +17,8 @@ from jaxbasis.results.fit import Fit
 from jaxbasis.routes.fit import run_fit
 from jaxbasis.selection.knot_refinement import refine_knots
 from jaxbasis.selection.knot_search import KnotOptions, KnotPath, search_path
-from jaxbasis.shortcuts.driver import Route, drive
+from jaxbasis.shortcuts.driver import drive
+from jaxbasis.shortcuts.route import Route
 from jaxbasis.solvers.cholesky import Cholesky
 
 _USUAL_MOST, _MOST_KNOTS = 40, 1000

@@ -14,11 +14,15 @@ from jaxbasis.bases.ranges import extent, finite_range, is_point
 from jaxbasis.bases.stack import StackableTerm
 from jaxbasis.bases.term import in_use, resize
 from jaxbasis.core.arrays import divide, if_any
+from jaxbasis.core.mapping import mapped_count
+from jaxbasis.core.platform import platform
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.host.inputs import MOST_COLUMNS
 
 # A knot may come e to this power times nearer to the boundary than it started, which float32 can still tell apart.
 _FARTHEST = 10
+# An accelerator sorts so many numbers in one launch.
+_SORTED_AT_ONCE = 1024
 # The code that is compiled grows as the cube of the degree.
 MOST_DEGREE = 20
 
@@ -91,7 +95,8 @@ class Spline(StackableTerm):
             return None, finite_range(x[0]) if self.boundary is None else None
         values = jnp.where(jnp.isfinite(x[0]), x[0], jnp.inf)
         # x usually comes in order, and sorting costs more than the whole fit.
-        return if_any(values[1:] < values[:-1], lambda: lax.sort(values), lambda: values), finite_range(x[0])
+        cheap = platform().is_accelerator and mapped_count(values) * len(values) <= _SORTED_AT_ONCE
+        return if_any(values[1:] < values[:-1], lambda: lax.sort(values), lambda: values, cheap), finite_range(x[0])
 
     def fill(self, summary: Any) -> Self:
         ordered, data_range = summary

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbasis.core.platform import platform
+
 Result = TypeVar("Result")
 
 # GPUs and TPUs round the factors of a float32 product to 10 or 7 bits unless each product asks otherwise.
@@ -62,6 +64,11 @@ def decided(flags: Any) -> Any:
 
 def first_flagged(flags: Array, count: int, seldom: bool = False) -> Array:
     """The positions of the first `count` flags that are set. If there are fewer, the first is repeated."""
+    if platform().is_accelerator:
+        # `flatnonzero` adds into a few bins, and a sort takes many passes.
+        places, positions = jnp.cumsum(flags, dtype=jnp.int32) - 1, jnp.arange(len(flags), dtype=jnp.int32)
+        first = jnp.full(count, flags.argmax(), jnp.int32)
+        return first.at[jnp.where(flags, places, count)].set(positions, mode="drop")
     if seldom:
         # A sort is slower to run, and far quicker to compile.
         index = jnp.argsort(~flags, stable=True)[:count]
@@ -124,9 +131,10 @@ def _anywhere_mapped(_size: int, _batched: Any, flags: Array) -> tuple[Array, bo
     return anywhere(flags), False
 
 
-def if_any(flags: Array, rare: Callable[[], Result], usual: Callable[[], Result]) -> Result:
+def if_any(flags: Array, rare: Callable[[], Result], usual: Callable[[], Result], cheap: bool = False) -> Result:
     """Run `rare` if any flag is set, else `usual`. `rare` must also be right where no flag is set.
 
     Under `vmap` a plain `cond` runs both branches. This one looks across the mapped axis too, and runs one.
+    An accelerator always runs a `rare` that is `cheap`, which takes less time than the sync would.
     """
-    return lax.cond(anywhere(flags), rare, usual)
+    return rare() if cheap and platform().is_accelerator else lax.cond(anywhere(flags), rare, usual)

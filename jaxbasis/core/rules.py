@@ -28,18 +28,33 @@ def with_derivative(rule: Callable[..., Any], value: Tree, *arguments: Any) -> T
 
     The rule sees a `value` that has this derivative too, so it holds at every order.
     """
+
+    def both(jvp: Callable[..., Any], value: Tree, *arguments: Any) -> tuple[Tree, Any]:
+        return value, rule(lambda function: jvp(function)[1], value, *arguments)
+
+    return _bind(both, value, arguments)
+
+
+def differentiated_as(function: Callable[..., Tree], value: Tree, *arguments: Any) -> Tree:
+    """`value`, unless something differentiates it. Then `function(*arguments)` takes its place."""
+    return _bind(lambda jvp, *_: jvp(function), value, arguments)
+
+
+def _bind(rule: Callable[..., Any], value: Tree, arguments: Any) -> Tree:
+    """`rule(jvp, value, *arguments)` gives a value and its tangent, as `jvp` does of a function of the arguments."""
     values, value_structure = jax.tree.flatten(value)
     others, structure = jax.tree.flatten(arguments)
 
     @standard_promotion
-    def flat_rule(primals: Sequence[Any], moving: dict[int, Any]) -> list[Any]:
+    def flat_rule(primals: Sequence[Any], moving: dict[int, Any]) -> list[list[Any]]:
         def arguments_at(changed: dict[int, Any]) -> Any:
             return structure.unflatten([changed.get(i, primals[i]) for i in range(len(values), len(primals))])
 
-        def push(function: Callable[..., Any]) -> Any:
-            return jax.jvp(lambda at: function(*arguments_at(at)), ({i: primals[i] for i in moving},), (moving,))[1]
+        def jvp(function: Callable[..., Any]) -> Any:
+            return jax.jvp(lambda at: function(*arguments_at(at)), ({i: primals[i] for i in moving},), (moving,))
 
-        return jax.tree.leaves(rule(push, value_structure.unflatten(primals[: len(values)]), *arguments_at({})))
+        given = value_structure.unflatten(primals[: len(values)])
+        return [jax.tree.leaves(each) for each in rule(jvp, given, *arguments_at({}))]
 
     return value_structure.unflatten(_primitive.bind(*values, *others, rule=flat_rule, count=len(values)))
 
@@ -63,7 +78,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, rule: Any, count: i
     moving = {i: tangent for i, tangent in enumerate(tangents) if i >= count and not isinstance(tangent, ad.Zero)}
     if not moving:
         return values, [ad.Zero(jax.typeof(value).to_tangent_aval()) for value in values]
-    return values, rule([*values, *primals[count:]], moving)
+    return tuple(rule([*values, *primals[count:]], moving))
 
 
 def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, rule: Any, count: int) -> tuple[Any, Any]:

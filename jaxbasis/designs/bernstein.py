@@ -1,10 +1,11 @@
 """A spline at the data, as each point's piece and the Bernstein polynomials of its coordinate u there."""
 
 import functools
+import itertools
 import math
+import operator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,11 +13,13 @@ from jaxtyping import Float, Int
 
 from jaxbasis.bases.ranges import with_tails
 from jaxbasis.bases.spline import Spline
-from jaxbasis.core.arrays import add_up, divide, einsum
+from jaxbasis.core.arrays import add_up, divide
+from jaxbasis.core.platform import platform
+from jaxbasis.core.rules import with_derivative
 
 # A running float32 sum of a million terms is 1% off, so longer datasets are summed in blocks of this many points.
 _BLOCK = {"float32": 1024, "float64": 2**16}
-# Up to this many bins, an accelerator multiplies by their indicators.
+# On a GPU, adding into a few bins is slow and its order is not fixed. Up to this many, each bin has a mask instead.
 _FEW_BINS = 64
 
 
@@ -28,12 +31,18 @@ def locate(spline: Spline, x: Float[Array, " n"]) -> tuple[Array, Array, Array]:
     index = jnp.arange(1 << steps, dtype=jnp.int32)
     starts = jnp.where(index <= last, lax.stop_gradient(edges)[jnp.minimum(index, count)], jnp.inf)
     piece = jnp.zeros(x.shape, jnp.int32)
-    for step in reversed(range(steps)):
-        piece = jnp.where(x >= look_up(starts, piece + (1 << step)), piece + (1 << step), piece)
-    # This changes no value. XLA stores the result of a lookup, where it would repeat the search for every use.
-    piece = look_up(jnp.minimum(index, last), piece)
-    start = look_up(edges, piece)
-    return piece, divide(jnp.where(jnp.isnan(x), 0, x - start), look_up(edges, piece + 1) - start), bernstein
+    if goes_by_masks(count):
+        start, end = edges[0], edges[1]
+        for k in range(1, count):
+            beyond = (x >= starts[k]) & (k <= last)
+            piece, start, end = piece + beyond, jnp.where(beyond, edges[k], start), jnp.where(beyond, edges[k + 1], end)
+    else:
+        for step in reversed(range(steps)):
+            piece = jnp.where(x >= look_up(starts, piece + (1 << step)), piece + (1 << step), piece)
+        # This changes no value. XLA stores the result of a lookup, where it would repeat the search for every use.
+        piece = look_up(jnp.minimum(index, last), piece)
+        start, end = look_up(edges, piece), look_up(edges, piece + 1)
+    return piece, divide(jnp.where(jnp.isnan(x), 0, x - start), end - start), bernstein
 
 
 def look_up(table: Array, index: Any) -> Array:
@@ -60,22 +69,47 @@ def binomials(degree: int, dtype: Any) -> np.ndarray:
 def piecewise(polynomials: Float[Array, "order pieces batch"], piece: Array, u: Array, tails: bool) -> Array:
     """At each point, the polynomial of its piece, given by its coefficients of uᵃ(1 − u)ᵈ⁻ᵃ."""
     order, pieces, count = polynomials.shape
-    # A transpose would do, but XLA would then work out a piece's polynomial again for each of its points.
-    by_dataset = np.arange(pieces * count, dtype=np.int32).reshape(pieces, -1).T.ravel()
-    flat = [look_up(each.ravel(), by_dataset) for each in polynomials]
-    index = piece + pieces * jnp.arange(count, dtype=jnp.int32)[:, None]
-    monomials = with_tails(lambda u: [u**a * (1 - u) ** (order - 1 - a) for a in range(order)], u, tails)
-    return functools.reduce(jnp.add, [look_up(flat[a], index) * monomial for a, monomial in enumerate(monomials)])
+    if platform().is_accelerator:
+        flat, index = polynomials.reshape(order, -1), count * piece + jnp.arange(count, dtype=jnp.int32)[:, None]
+    else:
+        # A transpose would do, but XLA would then work out a piece's polynomial again for each of its points.
+        by_dataset = np.arange(pieces * count, dtype=np.int32).reshape(pieces, -1).T.ravel()
+        flat = [look_up(each.ravel(), by_dataset) for each in polynomials]
+        index = piece + pieces * jnp.arange(count, dtype=jnp.int32)[:, None]
+    terms = enumerate(_monomials(u, order - 1, tails))
+    return functools.reduce(jnp.add, [look_up(flat[a], index) * monomial for a, monomial in terms])
+
+
+def _monomials(u: Array, degree: int, tails: bool) -> list[Array]:
+    return with_tails(lambda u: [u**a * (1 - u) ** (degree - a) for a in range(degree + 1)], u, tails)
+
+
+def sum_monomials(
+    piece: Array, pieces: int, u: Array, tails: bool, *factors: tuple[Float[Array, "batch n"], int]
+) -> Float[Array, "terms pieces batch"]:
+    """Over each piece, the sums of some values times each monomial of a degree. Further terms may follow as padding."""
+    if goes_by_masks(pieces):
+        # Masking first leaves XLA nothing that it could store for less than it costs to work out.
+        u, *masked = (_masked(piece, pieces, each) for each in (u, *(values for values, _ in factors)))
+        pairs = zip(masked, factors, strict=True)
+        terms = [values * each for values, (_, degree) in pairs for each in _monomials(u, degree, tails)]
+        return jnp.stack(_sums_together(terms)).mT
+    monomials = with_tails(lambda u: lanes(u, *(degree for _, degree in factors)), u, tails)
+    by_lane, start = factors[0][0][..., None], 0
+    for (_, degree), (values, _) in itertools.pairwise(factors):
+        start += degree + 1
+        by_lane = jnp.where((np.arange(monomials.shape[2]) < start)[None, None], by_lane, values[..., None])
+    return scatter_sums(piece, by_lane * monomials, pieces).T
 
 
 def sum_by_bin(
     bins: Int[Array, "batch n"], count: int, terms: Float[Array, "batch n width"]
 ) -> Float[Array, "batch count width"]:
-    if count > _FEW_BINS:
-        return scatter_sums(bins, terms, count)
-    # On a GPU, adding into a few bins is slow and its order is not fixed. A TPU has little but products.
-    by_scatter, by_product = (functools.partial(sums, count=count) for sums in (scatter_sums, product_sums))
-    return lax.platform_dependent(bins, terms, cpu=by_scatter, default=by_product)
+    return _masked(bins, count, terms).sum(2) if goes_by_masks(count) else scatter_sums(bins, terms, count)
+
+
+def goes_by_masks(bins: int) -> bool:
+    return platform().is_accelerator and bins <= _FEW_BINS
 
 
 def scatter_sums(bins: Array, terms: Array, count: int) -> Array:
@@ -88,6 +122,16 @@ def scatter_sums(bins: Array, terms: Array, count: int) -> Array:
     return add_up(jnp.moveaxis(sums.reshape(batch, blocks, count, width), 1, 0))
 
 
-def product_sums(bins: Array, terms: Array, count: int) -> Array:
-    indicators = jax.nn.one_hot(jnp.broadcast_to(bins, terms.shape[:2]), count, dtype=terms.dtype)
-    return einsum("bnk,bnw->bkw", indicators, terms)
+def _masked(bins: Array, count: int, values: Float[Array, "batch n *rest"]) -> Float[Array, "batch count n *rest"]:
+    """XLA fuses this into the sum that follows, and so never stores it."""
+    # Beside wider bins, a stored mask would seem to XLA the cheaper to read.
+    inside = bins.astype(jnp.int8)[:, None] == jnp.arange(count, dtype=jnp.int8)[None, :, None]
+    return jnp.where(inside.reshape(inside.shape + (1,) * (values.ndim - 2)), values[:, None], 0)
+
+
+def _sums_together(terms: list[Array]) -> list[Array]:
+    """Over the last axis, in one kernel. For separate sums XLA would store what the terms have in common."""
+    terms = list(jnp.broadcast_arrays(*terms))
+    zeros = [np.zeros((), term.dtype) for term in terms]
+    sums = lax.reduce(lax.stop_gradient(terms), zeros, lambda a, b: list(map(operator.add, a, b)), [terms[0].ndim - 1])
+    return with_derivative(lambda push, *_: push(lambda terms: [term.sum(-1) for term in terms]), sums, terms)

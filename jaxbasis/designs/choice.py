@@ -9,10 +9,11 @@ from jax import Array
 
 from jaxbasis.bases.pspline import PSpline
 from jaxbasis.core.arrays import inner_products, opaque
+from jaxbasis.core.platform import platform
 from jaxbasis.core.pytree import datasets, per_dataset
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.additive import additive_gram, is_additive
-from jaxbasis.designs.bernstein import binomials, locate
+from jaxbasis.designs.bernstein import binomials, goes_by_masks, locate
 from jaxbasis.designs.dense import Compressed, Dense, Shared
 from jaxbasis.designs.design import Columns, Design
 from jaxbasis.designs.model import Model
@@ -48,11 +49,15 @@ def augmented_gram(model: Model, x: Sequence[Array], weights: Array, more: Seque
 
 def cost_of(model: Model, x: Sequence[Array]) -> int:
     """About how many numbers `design_for`'s choice holds per observation of each dataset."""
-    if datasets((model.basis, x)) == 1:
-        return 2
-    if _is_pspline(model):
-        return 8
-    return 2 * model.size if model.spline is None else 2 * model.bandwidth
+    shared, n = datasets((model.basis, x)) == 1, max(x[0].shape[-1], 1)
+    cost = 2 if shared else 8 if _is_pspline(model) else 2 * (model.size if model.spline is None else model.bandwidth)
+    if not platform().is_accelerator:
+        return cost
+    # Its chunks fill much of the memory, so each dataset's Gram matrix and IRLS's η count too.
+    further = 4 * model.size * model.bandwidth // n + (not model.family.is_least_squares)
+    if not shared and model.spline is not None and goes_by_masks(pieces := model.spline.count + 1):
+        return 2 + 3 * pieces * model.bandwidth**2 // n + further
+    return cost + further
 
 
 def dense_design(model: Model, x: Sequence[Array], kind: type[Dense] = Dense) -> Dense:

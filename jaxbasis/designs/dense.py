@@ -1,18 +1,26 @@
 """B in full for each dataset: the design for any basis, and the oracle for the others."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import add_up, einsum, inner_products, matmul, opaque, times_rows
+from jaxbasis.core.platform import platform
 from jaxbasis.designs.design import Band, Design, to_band
+
+# Up to so many columns an accelerator works Bω out where it is used, which is quicker than storing and reading it.
+_FUSED = 16
 
 
 class Dense(Design):
     columns: Float[Array, "batch p n"]
 
     def matvec(self, coef: Array) -> Array:
+        if platform().is_accelerator and self.size <= _FUSED:
+            return functools.reduce(jnp.add, (coef[j, :, None] * self.columns[:, j] for j in range(self.size)))
         if len(self.columns) == 1:
             return einsum("pb,pn->bn", coef, self.columns[0])
         if self.size > 6:

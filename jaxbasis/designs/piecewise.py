@@ -9,13 +9,11 @@ from abc import abstractmethod
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxbasis.bases.ranges import with_tails
 from jaxbasis.core.arrays import add_up, einsum
-from jaxbasis.designs.bernstein import binomials, lanes, piecewise, sum_by_bin
+from jaxbasis.designs.bernstein import binomials, piecewise, sum_monomials
 from jaxbasis.designs.design import Band, Design, to_band
 
 
@@ -41,19 +39,15 @@ class _Piecewise(Design):
         return piecewise(self._polynomials(coef), self.piece, self.u, self.tails)
 
     def rmatvec(self, values: Array) -> Array:
-        monomials = with_tails(lambda u: lanes(u, self.degree), self.u, self.tails)
-        return self._right_side(sum_by_bin(self.piece, self.pieces, values[:, :, None] * monomials).T)
+        return self._right_side(sum_monomials(self.piece, self.pieces, self.u, self.tails, (values, self.degree)))
 
     def normal(self, weights: Array, weighted_y: Array) -> tuple[Band, Array]:
         if self.tails:
             # Straight tails are no Bernstein polynomials. NaN sends a dataset with points out there to QR.
             weights = jnp.where((weights != 0) & ((self.u < 0) | (self.u > 1)), jnp.nan, weights)
         # One pass sums w times the monomials of twice the degree, and wy times those of the degree.
-        monomials, split = lanes(self.u, 2 * self.degree, self.degree), 2 * self.degree + 1
-        factors = jnp.where(
-            (np.arange(monomials.shape[2]) < split)[None, None], weights[..., None], weighted_y[..., None]
-        )
-        sums = sum_by_bin(self.piece, self.pieces, factors * monomials).T
+        factors, split = ((weights, 2 * self.degree), (weighted_y, self.degree)), 2 * self.degree + 1
+        sums = sum_monomials(self.piece, self.pieces, self.u, False, *factors)
         return self._gram(sums[:split]), self._right_side(sums[split:])
 
 

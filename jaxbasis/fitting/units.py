@@ -134,6 +134,5 @@ def size_of(y: Float[Any, "... n"], weights: Any) -> Float[Any, " ..."]:
 def is_moderate(total: Float[Array, " batch"], y: Float[Array, "batch n"]) -> Bool[Array, " batch"]:
     """Whether Σwy² is a number, of a size at which it needed no units."""
     least, most = _MODERATE[total.dtype.name]
-    return (total < most) & (
-        (total >= least) | if_any(total < least, lambda: (y == 0).all(1), lambda: jnp.ones(len(y), bool))
-    )
+    zero = if_any(total < least, lambda: (y == 0).all(1), lambda: jnp.ones(len(y), bool), cheap=True)
+    return (total < most) & ((total >= least) | zero)

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbasis.core.arrays import is_staging, namespace
+from jaxbasis.core.platform import CPU, arranged_for, platform
 from jaxbasis.core.pytree import Data, Tree, datasets, stacked, unstacked
 from jaxbasis.core.variables import FEW, Stacked
 from jaxbasis.host import sources
@@ -19,6 +22,7 @@ from jaxbasis.host.compiler import release_if_crowded
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.memory import check_memory
 from jaxbasis.host.precision import float_type, shifted
+from jaxbasis.host.program import program_for
 from jaxbasis.host.shapes import Shape, with_axes
 from jaxbasis.host.sizes import LONG, padded_length
 from jaxbasis.host.traced import map_traced
@@ -105,7 +109,8 @@ class Call:
         self, kernel: Kernel, parameters: Any, data: Data, points: Shape, *, cost: int, width: int = 1
     ) -> Any:
         """Run a kernel that gives `width` values for each point alone, and shape those as the batch and the points."""
-        check_memory(f"{self.count:,} × {self.n * width:,} values", self.count * self.n * width * self.dtype.itemsize)
+        needed = self.count * self.n * width * self.dtype.itemsize
+        check_memory(f"{self.count:,} × {self.n * width:,} values", needed, on_host=not self.traced)
         if self.traced or self.n <= LONG:
             values = self.map(kernel, parameters, data, cost=cost)
         else:
@@ -143,6 +148,19 @@ class Call:
         else:
             found = map_chunks(kernel, given, data, self.dtype, self.length, cost, only, self.may_evaluate, may_compile)
         return found if given is parameters else unstacked(found)
+
+    def evaluate_now(self, kernel: Kernel, parameters: Any, data: Data) -> Any:
+        """While a call is traced for an accelerator: the results of a small kernel of NumPy arrays, or else None.
+
+        They become constants of the program, which would otherwise spend hundreds of launches on them at every run.
+        """
+        leaves, structure = jax.tree.flatten((parameters, data))
+        if not (self.traced and platform().is_accelerator and namespace(leaves) is np and is_staging()):
+            return None
+        with arranged_for(CPU), jax.core.eval_context():
+            program = program_for(kernel, structure, leaves)
+            found = program.evaluate_once(leaves)
+        return found and program.structure.unflatten(found)
 
     def _map_none(self, kernel: Kernel, parameters: Any, data: Data, cost: float) -> Any:
         """For no datasets, only the shapes of the results matter. Two datasets of zeros give those."""

@@ -1,5 +1,6 @@
 """The map of a kernel over host data, in chunks of bounded memory."""
 
+import functools
 import itertools
 import math
 import os
@@ -13,10 +14,10 @@ import jax
 import jax.core
 import numpy as np
 
+from jaxbasis.core.platform import Platform, arranged_for, platform, usable_devices
 from jaxbasis.core.pytree import Data, datasets
 from jaxbasis.evaluator import Stopped
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.precision import usable_devices
 from jaxbasis.host.program import program_for
 from jaxbasis.host.progress import progress_bar
 from jaxbasis.host.sizes import host_chunk_length
@@ -46,26 +47,26 @@ def map_chunks(
     total = datasets((parameters, data))
     count = total if only is None else len(only)
     devices = usable_devices()
-    platform = devices[0].platform
+    backend = devices[0].platform
     if total == 1:
-        return _run_one(kernel, parameters, data, dtype, length, platform, may_evaluate)
-    size = host_chunk_length(count, length * dtype.itemsize, cost, platform)
+        return _run_one(kernel, parameters, data, dtype, length, backend, may_evaluate)
+    size, chosen = host_chunk_length(count, length * dtype.itemsize, cost), platform()
     chunks, stage = math.ceil(count / size), _Stage(parameters, data, dtype, size, length)
 
     def filled(buffers: list[Any], start: int) -> list[Any]:
         chunk = slice(start, start + size) if only is None else only[start : start + size]
-        return stage.fill(buffers, chunk, in_place=platform != "cpu")
+        return stage.fill(buffers, chunk, in_place=platform().is_accelerator)
 
-    with _settings(dtype, devices[0]):
+    with _settings(dtype, devices[0], chosen):
         leaves = filled(stage.buffers(), 0)
-        program = program_for(kernel, stage.structure, leaves, dtype)
-        allowance = program.allowance(chunks, platform) if may_evaluate else 0
+        program = program_for(kernel, stage.structure, leaves)
+        allowance = program.allowance(chunks, backend) if may_evaluate else 0
         evaluated = program.evaluate(leaves, allowance)
         # The first chunk stands for the others, but may be an easy one. Any that takes far more is compiled after all.
         allowance = 0 if evaluated is None else 2 * allowance
         if evaluated is None and not may_compile:
             return None
-        first = evaluated or program.run_chunk(leaves, platform)
+        first = evaluated or program.run_chunk(leaves, backend)
         results = [
             np.array(leaf) if len(leaf) == 1 else np.empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in first
         ]
@@ -78,11 +79,21 @@ def map_chunks(
         return stored
 
     def work(stop: threading.Event, advance: Callable[[int], Any], device: Any) -> None:
-        with _settings(dtype, device), suppress(Stopped):
-            own = stage.buffers()
+        def taken() -> Iterator[int]:
             while not stop.is_set() and (start := next(starts)) < count:
+                yield start
+
+        with _settings(dtype, device, chosen), suppress(Stopped):
+            if platform().is_accelerator and not allowance:
+                # One set of buffers may still be in use while the next is filled.
+                sets = itertools.cycle([stage.buffers(), stage.buffers()])
+                for start, found in program.run_overlapped(((at, filled(next(sets), at)) for at in taken()), backend):
+                    advance(store(found, start))
+                return
+            own = stage.buffers()
+            for start in taken():
                 leaves = filled(own, start)
-                found = program.evaluate(leaves, allowance, stop) or program.run_chunk(leaves, platform)
+                found = program.evaluate(leaves, allowance, stop) or program.run_chunk(leaves, backend)
                 # Storing waits for the kernel, after which its buffers may be filled again.
                 advance(store(found, start))
 
@@ -95,7 +106,7 @@ def map_chunks(
 
 
 def _run_one(
-    kernel: Kernel, parameters: Any, data: Data, dtype: np.dtype, length: int, platform: str, may_evaluate: bool
+    kernel: Kernel, parameters: Any, data: Data, dtype: np.dtype, length: int, backend: str, may_evaluate: bool
 ) -> Any:
     sources, structure = jax.tree.flatten((parameters, data))
     leaves = []
@@ -103,9 +114,9 @@ def _run_one(
         leaf = source[:]
         leaves.append(leaf if leaf.shape == shape and leaf.dtype == kind else _copy(leaf, np.full(shape, fill, kind)))
     with jax.enable_x64(dtype == np.float64), jax.core.eval_context():
-        program = program_for(kernel, structure, leaves, dtype)
-        found = program.evaluate(leaves, program.allowance(1, platform) if may_evaluate else 0)
-        found = program.run_one(leaves, platform, length) if found is None else map(np.array, found)
+        program = program_for(kernel, structure, leaves)
+        found = program.evaluate(leaves, program.allowance(1, backend) if may_evaluate else 0)
+        found = program.run_one(leaves, backend, length) if found is None else map(np.array, found)
         return program.structure.unflatten(found)
 
 
@@ -125,9 +136,9 @@ def _layouts(sources: list[Any], data: Data, dtype: np.dtype, size: int, length:
 
 
 @contextmanager
-def _settings(dtype: np.dtype, device: Any) -> Iterator[None]:
-    """For this thread only: the call's precision and device, outside any `jit` or `scan` that is being traced."""
-    with jax.enable_x64(dtype == np.float64), jax.default_device(device), jax.core.eval_context():
+def _settings(dtype: np.dtype, device: Any, chosen: Platform) -> Iterator[None]:
+    """For this thread only: the call's precision, device and platform, outside any trace."""
+    with jax.enable_x64(dtype == np.float64), jax.default_device(device), arranged_for(chosen), jax.core.eval_context():
         yield
 
 
@@ -167,19 +178,18 @@ class _Stage:
         ]
 
     def buffers(self) -> list[Any]:
-        """One thread's arguments: what is shared, and arrays to be refilled."""
-        pairs = zip(self.shared, self.layouts, strict=True)
-        return [_aligned(*layout) if held is None else held for held, layout in pairs]
+        """One thread's arrays to be refilled. Each is made when it is first needed."""
+        return [functools.cache(functools.partial(_aligned, *layout)) for layout in self.layouts]
 
     def fill(self, buffers: list[Any], chunk: Any, in_place: bool) -> list[Any]:
         """An accelerator copies its arguments anyway, so it reads `in_place` those that need no padding or cast."""
 
-        def staged(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:
-            ready = in_place and (values.shape, values.dtype) == (buffer.shape, buffer.dtype)
-            return np.asarray(values) if ready and values.flags.c_contiguous else _copy(values, buffer)
+        def staged(values: np.ndarray, layout: Any, buffer: Callable[[], np.ndarray]) -> np.ndarray:
+            ready = in_place and (values.shape, values.dtype) == layout[:2]
+            return np.asarray(values) if ready and values.flags.c_contiguous else _copy(values, buffer())
 
-        triples = zip(self.sources, self.shared, buffers, strict=True)
-        return [staged(source[chunk], buffer) if held is None else held for source, held, buffer in triples]
+        rows = zip(self.sources, self.shared, self.layouts, buffers, strict=True)
+        return [staged(source[chunk], *own) if held is None else held for source, held, *own in rows]
 
 
 def _copy(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:

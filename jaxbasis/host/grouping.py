@@ -12,7 +12,6 @@ from jaxbasis.core.pytree import Data, spread
 from jaxbasis.host import sources
 from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.precision import default_device
 from jaxbasis.host.sizes import chunk_length
 
 # Responses are split into blocks no shorter than this, each of which has its design factored.
@@ -71,6 +70,6 @@ def _positions(call: Call, bytes_each: int) -> np.ndarray:
     """The datasets' places in the flat batch, a row for each block of responses. The last block may repeat some."""
     order = np.argsort([size == 1 for size in call.design_batch], kind="stable")
     positions = np.arange(call.count).reshape(call.batch).transpose(order).reshape(call.designs, -1)
-    most = max(chunk_length(call.responses, bytes_each, default_device().platform), _FEWEST_RESPONSES)
+    most = max(chunk_length(call.responses, bytes_each), _FEWEST_RESPONSES)
     blocks = -(-call.responses // most)
     return np.pad(positions, [(0, 0), (0, -call.responses % blocks)], mode="edge").reshape(call.designs * blocks, -1)

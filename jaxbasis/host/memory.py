@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jax
 
-from jaxbasis.host.precision import usable_devices
+from jaxbasis.core.platform import memory_of, usable_devices
 
 # Anything smaller is let through without a look.
 _SMALL = 2**28
@@ -14,18 +14,15 @@ _SMALL = 2**28
 _CONTAINER = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_memory(what: str, needed: float) -> None:
-    """`what` needs about so many bytes."""
-    if needed > _SMALL and needed > (most := (_most() + _on_accelerators()) * jax.process_count()):
+def check_memory(what: str, needed: float, on_host: bool = False) -> None:
+    """`what` needs about so many bytes: all `on_host`, or else on either side, where too much gets XLA's own error."""
+    if needed <= _SMALL:
+        return
+    on_accelerators = sum(memory_of(device) for device in usable_devices() if device.platform != "cpu")
+    if needed > (most := _most() if on_host else (_most() + on_accelerators) * jax.process_count()):
         raise ValueError(
             f"{what} would need about {needed / 1e9:,.1f} GB, and this process may have {most / 1e9:,.1f}."
         )
-
-
-def _on_accelerators() -> float:
-    """Arrays may lie on either side, so this is added to the host's. What is too much for one side gets XLA's error."""
-    accelerators = [device for device in usable_devices() if device.platform != "cpu"]
-    return sum((device.memory_stats() or {}).get("bytes_limit", float("inf")) for device in accelerators)
 
 
 def _most() -> float:

@@ -8,19 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbasis.core.arrays import is_traced
+from jaxbasis.core.platform import default_device
 
 # Shifting is worth a copy of x once its offset would cost it four bits.
 _OFFSET_PER_RANGE = 16
-
-
-def default_device() -> Any:
-    return usable_devices()[0]
-
-
-def usable_devices() -> list[Any]:
-    """Every local device, unless the user has named a default one."""
-    named = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
-    return jax.local_devices(backend=named) if named is None or isinstance(named, str) else [named]
 
 
 def float_type(measured: Sequence[Any], *, traced: bool) -> np.dtype:

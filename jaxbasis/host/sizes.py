@@ -1,8 +1,13 @@
 """The few shapes to which work is rounded, since each new shape is traced and compiled afresh."""
 
-# On a CPU a chunk should stay in cache. An accelerator needs far more work than that to be kept busy.
-CPU_CHUNK_BYTES = 2**22
-ACCELERATOR_CHUNK_BYTES = 2**29
+import math
+
+from jaxbasis.core.platform import default_device, memory_of, platform
+
+# On an accelerator, a traced call's chunk may hold twice what its input does, and this share of the device's memory.
+_OF_INPUT, _OF_MEMORY = 2, 1 / 4
+# XLA stores about this many times the numbers that a kernel must hold.
+_STORED = 2
 # From the host, copying takes longer than fitting, and small chunks let it overlap the storing of results.
 _LEAST_COST_FROM_HOST = 8
 
@@ -33,15 +38,18 @@ def padded_length(n: int, count: int) -> int:
     return -(-n // step) * step
 
 
-def chunk_length(count: int, bytes_each: int, platform: str) -> int:
+def chunk_length(count: int, bytes_each: int) -> int:
     """How many datasets go in a chunk: at least 2, which tells their arrays from shared ones."""
-    budget = CPU_CHUNK_BYTES if platform == "cpu" else ACCELERATOR_CHUNK_BYTES
-    fitting = _power_of_two(budget // bytes_each + 1) // 2
+    fitting = _power_of_two(platform().chunk_bytes // bytes_each + 1) // 2
     return max(min(fitting, max(_power_of_two(count), _FEWEST)), 2)
 
 
-def host_chunk_length(count: int, input_bytes: int, cost: int, platform: str) -> int:
+def host_chunk_length(count: int, input_bytes: int, cost: int) -> int:
     """The same for host data, where a kernel holds `cost` times the `input_bytes` of each dataset."""
-    return chunk_length(
-        count, input_bytes * (cost if platform == "cpu" else max(cost, _LEAST_COST_FROM_HOST)), platform
-    )
+    return chunk_length(count, input_bytes * (max(cost, _LEAST_COST_FROM_HOST) if platform().is_accelerator else cost))
+
+
+def device_chunk_length(count: int, bytes_each: float, input_bytes: int) -> int:
+    """The same for data that are on an accelerator already, and take up so many bytes in all. Chunks are even."""
+    budget = min(max(platform().chunk_bytes, _OF_INPUT * input_bytes), _OF_MEMORY * memory_of(default_device()))
+    return max(-(-count // max(math.ceil(count * bytes_each * _STORED / budget), 1)), 2)

@@ -6,17 +6,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import is_traced, opaque
+from jaxbasis.core.platform import platform
 from jaxbasis.core.pytree import Data, Tree, datasets
 from jaxbasis.core.rules import rematerialised
 from jaxbasis.host import compiler
 from jaxbasis.host.fork import refuse_if_forked
 from jaxbasis.host.kernel import Kernel
-from jaxbasis.host.precision import default_device
-from jaxbasis.host.sizes import chunk_length
+from jaxbasis.host.sizes import chunk_length, device_chunk_length
 
 # A kernel makes far larger arrays of its data, so only a few numbers may stay in XLA's sight.
 _FOLDED = 64
@@ -25,7 +26,7 @@ _FOLDED = 64
 def map_traced(kernel: Kernel, parameters: Any, data: Data, bytes_each: int) -> Any:
     refuse_if_forked()
     if (layout := _layout(jax.tree.leaves((data, parameters)))) is None:
-        return _map_locally(kernel, bytes_each, parameters, data)
+        return map_locally(kernel, bytes_each, parameters, data)
     return _map_shards(kernel, bytes_each, *layout, parameters, data)
 
 
@@ -54,7 +55,7 @@ def _layout(leaves: list[Any]) -> tuple[Any, tuple[str, ...]] | None:
 @functools.partial(compiler.jit, static=(0, 1, 2, 3))
 def _map_shards(kernel: Kernel, bytes_each: int, mesh: Any, axes: tuple[str, ...], *arguments: Any) -> Any:
     """Each device runs the kernel on its own datasets, and takes its own branches."""
-    local = functools.partial(_map_locally, kernel, bytes_each)
+    local = functools.partial(map_locally, kernel, bytes_each)
     count = datasets(arguments) // math.prod(mesh.shape[axis] for axis in axes)
 
     def shard_of(leaf: Any) -> jax.ShapeDtypeStruct:
@@ -70,14 +71,22 @@ def _map_shards(kernel: Kernel, bytes_each: int, mesh: Any, axes: tuple[str, ...
     return mapped(*jax.tree.map(placed, arguments, inputs))
 
 
-def _map_locally(kernel: Kernel, bytes_each: int, parameters: Any, data: Data) -> Any:
+def map_locally(kernel: Kernel, bytes_each: float, parameters: Any, data: Data) -> Any:
+    """For datasets that are all on one device."""
     count = datasets((parameters, data))
-    size = chunk_length(count, bytes_each, default_device().platform) if bytes_each else count
+    if platform().is_accelerator:
+        size = device_chunk_length(count, bytes_each, nbytes(data))
+        return _run(kernel, parameters, data) if size >= count else _scan_slices(kernel, size, parameters, data)
+    size = chunk_length(count, bytes_each) if bytes_each else count
     if count <= 4 * size:
         return _run(kernel, parameters, data)
     # Padding the batch would copy all of it, so take a length that divides it if there is one.
     dividing = (length for length in range(size, size // 2, -1) if count % length == 0)
     return _scan_chunks(kernel, next(dividing, size), parameters, data)
+
+
+def nbytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def _opaque(tree: Tree) -> Tree:
@@ -106,3 +115,22 @@ def _scan_chunks(kernel: Kernel, size: int, parameters: Any, data: Data) -> Any:
 
     results = loops.map(rematerialised(run), [None if leaf.shape[0] == 1 else split(leaf) for leaf in leaves])
     return jax.tree.map(lambda a: a[0] if a.shape[1] == 1 else a.reshape(chunks * size, *a.shape[2:])[:count], results)
+
+
+@functools.partial(compiler.jit, static=(0, 1))
+def _scan_slices(kernel: Kernel, size: int, parameters: Any, data: Data) -> Any:
+    """For a few large chunks. The last overlaps the one before, since padding the batch would copy all of it."""
+    arguments = _opaque((parameters, data))
+    count = datasets(arguments)
+
+    def run(start: Any) -> Any:
+        own = jax.tree.map(lambda a: a if len(a) == 1 else lax.dynamic_slice_in_dim(a, start, size), arguments)
+        return kernel(*own)
+
+    def joined(leaf: Any) -> Any:
+        if leaf.shape[1] == 1:
+            return leaf[0]
+        return jnp.concatenate([leaf[:-1].reshape(-1, *leaf.shape[2:]), leaf[-1, -count % size :]])
+
+    starts = jnp.minimum(jnp.arange(0, count, size), count - size)
+    return jax.tree.map(joined, loops.map(rematerialised(run), starts))

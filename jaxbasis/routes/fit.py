@@ -12,7 +12,8 @@ from jaxbasis.routes.memory import check_fit_memory, cost_of_smoothing
 from jaxbasis.routes.sharing import shared_design_routes, with_bound_basis
 from jaxbasis.routes.traced_fit import has_few_responses, has_large_factors, keeping_no_factors, run_few_responses
 from jaxbasis.shortcuts import long_data
-from jaxbasis.shortcuts.driver import Route, drive
+from jaxbasis.shortcuts.driver import drive
+from jaxbasis.shortcuts.route import Route
 from jaxbasis.solvers.descent import Descent
 from jaxbasis.solvers.solver import Solver
 
@@ -44,6 +45,6 @@ def _general_routes(call: Call, model: Model, data: Data, solver: Solver) -> lis
     without_fallback, with_fallback = Kernel(fit_each, (solver, False)), Kernel(fit_each, (solver, True))
     if has_large_factors(call, model, data, solver):
         return [Route(keeping_no_factors(solver), cost)]
-    if call.traced or not solver.has_fallback or model.family.is_users_loss:
+    if not solver.has_fallback or model.family.is_users_loss:
         return [Route(with_fallback, dense_cost if model.family.is_users_loss else cost)]
     return [Route(without_fallback, cost, hand_over=with_bound_basis), Route(with_fallback, dense_cost)]

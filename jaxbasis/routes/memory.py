@@ -15,5 +15,8 @@ def check_fit_memory(call: Call, model: Model, solver: Solver, shared: bool, sco
     """For one dataset's B and a few copies of it, and every dataset's results. All may have one `shared` factor."""
     p = model.size
     columns, kept = model.bandwidth if solver.closed_form else p, scores + (0 if shared else p * model.bandwidth)
-    numbers = 3 * call.n * columns + 6 * p * model.bandwidth + call.count * (2 * (p + solver.recorded) + kept + 10)
-    check_memory(f"Fitting {p:,} columns to {call.count:,} × {call.n:,} points", numbers * call.dtype.itemsize)
+    results = call.count * (2 * (p + solver.recorded) + kept + 10) * call.dtype.itemsize
+    work = (3 * call.n * columns + 6 * p * model.bandwidth) * call.dtype.itemsize
+    what = f"Fitting {p:,} columns to {call.count:,} × {call.n:,} points"
+    check_memory(what, work + results)
+    check_memory(what, results, on_host=not call.traced)

@@ -15,7 +15,8 @@ from jaxbasis.routes.sharing import are_many, cost_by_design, sharing_responses
 from jaxbasis.selection.projected import factor_candidates, select_responses
 from jaxbasis.selection.select import Winners, select_each, sole_winner
 from jaxbasis.shortcuts import knot_sets
-from jaxbasis.shortcuts.driver import Route, drive, is_small
+from jaxbasis.shortcuts.driver import drive, is_small
+from jaxbasis.shortcuts.route import Route
 from jaxbasis.solvers.solver import Solver
 
 
@@ -36,7 +37,7 @@ def run_select(
         Route(Kernel(select_each, (count, criterion, solver, each, largest)), cost) for each in (False, True)
     )
     # With many candidates some dataset nearly always needs the fallback, so a small call runs just that.
-    each = [fallback] if call.traced or not solver.has_fallback or is_small(call) else [without, fallback]
+    each = [fallback] if not solver.has_fallback or is_small(call) else [without, fallback]
     if many and not penalised:
         return drive(call, [_by_design(call, real, criterion), *each], models, data)
     if knot_sets.applies(call, models, count, criterion, solver):

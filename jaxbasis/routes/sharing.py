@@ -15,7 +15,8 @@ from jaxbasis.host.call import Call
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.host.sizes import LONG
 from jaxbasis.host.traced import is_sharded
-from jaxbasis.shortcuts.driver import Route, is_small
+from jaxbasis.shortcuts.driver import is_small
+from jaxbasis.shortcuts.route import Route
 from jaxbasis.solvers.cholesky import Cholesky
 from jaxbasis.solvers.dense_factor import FEW_COLUMNS
 from jaxbasis.solvers.one_design import CholeskyQR, InverseCholesky

@@ -17,6 +17,7 @@ from jaxbasis.bases.basis import summaries_of
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, einsum, matmul, opaque
 from jaxbasis.core.mapping import for_each_design
+from jaxbasis.core.platform import platform
 from jaxbasis.core.pytree import Data
 from jaxbasis.core.rules import with_derivative
 from jaxbasis.designs.choice import dense_design
@@ -74,9 +75,9 @@ def _factor_candidates(real: np.ndarray, models: Model, data: Data) -> FactoredC
         factorisation = Factorisation(model, projector.factor, projector.null_tolerance)
         return _Candidate(factorisation, columns, design.info.live, sample.invalid_for(design))
 
-    each = jax.tree.map(
-        lambda leaf: jnp.swapaxes(leaf, 0, 1), loops.map(factor_one, jnp.arange(len(real) // models.size))
-    )
+    indices = jnp.arange(len(real) // models.size)
+    each = jax.vmap(factor_one)(indices) if platform().is_accelerator else loops.map(factor_one, indices)
+    each = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), each)
     columns = each.columns.reshape(1, len(real), -1)[:, opaque(np.flatnonzero(real))]
     weighted = jnp.pad(columns * weights[:, None], [(0, 0), (0, 1), (0, 0)])
     return FactoredCandidates(each, sample._replace(x=()), weighted, jnp.ones(1, bool))
@@ -140,6 +141,9 @@ def select_responses(
 def _sum_by_candidate(values: Float[Array, "batch columns"], slots: Array) -> Float[Array, "batch candidates"]:
     if values.shape[1] - 1 == slots.size:
         return values[:, :-1].reshape(len(values), *slots.shape).sum(2)
+    if platform().is_accelerator:
+        # A product would need the squares stored.
+        return values[:, slots].sum(2)
     column = jnp.arange(values.shape[1])[:, None]
     last = jnp.where(slots < values.shape[1] - 1, slots, 0).max(1)
     return matmul(values, ((column >= slots[None, :, 0]) & (column <= last[None])).astype(values.dtype))

@@ -21,7 +21,8 @@ from jaxbasis.fitting.units import in_own_units
 from jaxbasis.host.call import Call, widest
 from jaxbasis.host.kernel import Kernel
 from jaxbasis.selection.select import Winners, candidate, select_each
-from jaxbasis.shortcuts.driver import Route, drive
+from jaxbasis.shortcuts.driver import drive
+from jaxbasis.shortcuts.route import Route
 from jaxbasis.solvers.knot_sets import solve_sets, tabulate
 from jaxbasis.solvers.projection import Squares
 from jaxbasis.solvers.rounding import cholesky_is_safe

@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps
+from jaxbasis.core.platform import platform
 from jaxbasis.core.pytree import choose_last
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.smoothing import newton
@@ -26,6 +27,8 @@ from jaxbasis.smoothing.ridge_form import Balance, RidgeForm
 _GRID = 64
 # A second dip in the grid is followed up if it comes this close to the deepest.
 _RIVAL = 1.0
+# For each number of derivatives, how many rows may be unrolled before XLA takes far longer to compile them.
+_UNROLLED = 40, 20, 6, 3
 
 
 class Bidiagonal(NamedTuple):
@@ -104,7 +107,8 @@ def _eliminate(path: Path, lam: Float[Array, "values batch"], order: int) -> tup
 
     lam = lam + 0 * path.matrix.diagonal[:1]
     zeros = jnp.zeros(jnp.broadcast_shapes(lam.shape, path.z[:1].shape), lam.dtype)
-    series, rows = loops.scan(step, [(lam, zeros, zeros, 0 * lam)] * (order + 1), (*path.matrix, path.z))
+    start, most = [(lam, zeros, zeros, 0 * lam)] * (order + 1), _UNROLLED[order]
+    series, rows = loops.recurrence(step, start, (*path.matrix, path.z), most=most)
     return [state[2:] for state in series], rows
 
 
@@ -158,7 +162,7 @@ def coef_at(path: Path, rho: Float[Array, "1 batch"]) -> Float[Array, "m batch"]
         own = solved - multiplier * later
         return own, diagonal * own + below * later
 
-    return loops.scan(step, jnp.zeros_like(solved[0]), (multipliers, solved, *path.matrix), reverse=True)[1]
+    return loops.recurrence(step, jnp.zeros_like(solved[0]), (multipliers, solved, *path.matrix), reverse=True)[1]
 
 
 def grid_of(balance: Balance) -> Float[Array, "grid batch"]:
@@ -169,15 +173,16 @@ def grid_of(balance: Balance) -> Float[Array, "grid batch"]:
 def search(path: Path, balance: Balance, criterion: str) -> newton.Minimum:
     """Every dip that a grid shows is measured by a parabola, and the deepest two are followed to their minima."""
 
-    def score_of(outcome: Outcome) -> Array:
+    def score_of(path: Path, outcome: Outcome) -> Array:
         return score(criterion, outcome, path.n[None], path.free[None])
 
-    def evaluate(rho: Array, *_: Any) -> newton.Evaluation:
-        value, gradient, hessian = _chained(score_of, outcomes_at(path, rho, 2))
+    def evaluate(rho: Array, _carry: None, index: Any) -> newton.Evaluation:
+        own = jax.tree.map(lambda leaf: leaf if leaf.shape[-1] == 1 else leaf[..., index], path)
+        value, gradient, hessian = _chained(functools.partial(score_of, own), outcomes_at(own, rho, 2))
         return newton.Evaluation(value[0], gradient, hessian[None])
 
     grid = grid_of(balance)
-    spacing, values = grid[1:2] - grid[:1], score_of(outcomes_at(path, grid, 0)[0])
+    spacing, values = grid[1:2] - grid[:1], score_of(path, outcomes_at(path, grid, 0)[0])
     padded = jnp.pad(values, [(1, 1), (0, 0)], constant_values=jnp.inf)
     before, after = padded[:-2], padded[2:]
     tilt, bend = (after - before) / 2, before + after - 2 * values
@@ -190,9 +195,12 @@ def search(path: Path, balance: Balance, criterion: str) -> newton.Minimum:
     starts = jnp.where(depth[None] == depths, (grid + shift * spacing)[None], -jnp.inf).max(1, keepdims=True)
     starts = jnp.where(jnp.isfinite(depths), starts, grid[None, -1:])
 
+    # A CPU's chunks are too small for their stragglers to matter.
+    block = loops.block_of(values.shape[1], 8 * len(path.z)) if platform().is_accelerator else None
+
     def follow(which: Array, best: newton.Minimum) -> newton.Minimum:
         skip = (which > 0) & ~(depths[1, 0] < deepest[0] + _RIVAL)
-        found = newton.minimise(evaluate, starts[which], balance.bounds, path.n, skip, longest=spacing)
+        found = newton.minimise(evaluate, starts[which], balance.bounds, path.n, skip, longest=spacing, block=block)
         return choose_last((which == 0) | (found.value < best.value), found, best)
 
     return loops.fori_loop(0, 2, follow, newton.Minimum(deepest, deepest[0], deepest[0] > 0))

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import einsum, first_flagged
+from jaxbasis.core.platform import platform
 from jaxbasis.core.pytree import take_datasets
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Band, Design, to_band, to_square
@@ -20,8 +21,6 @@ from jaxbasis.solvers.rounding import least_norms
 from jaxbasis.solvers.solver import Solution, Solver
 from jaxbasis.solvers.triangular import Triangular
 
-# QR takes the doubtful datasets in blocks whose columns hold about this many numbers.
-_FALLBACK_BLOCK = 2**18
 # A factor with more diagonals than these is found by matrix products.
 _WIDE = 100
 
@@ -102,7 +101,7 @@ def _by_updates(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+wid
         padded = jnp.pad(row, [(0, width), (0, 0)])
         return jnp.pad(sums[1:], [(0, 1), (0, 0), (0, 0)]) + padded[3 : 3 + width, None] * padded[aligned], row
 
-    return loops.scan(step, jnp.zeros((width, width + 2, count), gram.dtype), (given, floor))[1]
+    return loops.recurrence(step, jnp.zeros((width, width + 2, count), gram.dtype), (given, floor))[1]
 
 
 def _by_products(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+width batch"]:
@@ -122,7 +121,8 @@ def _by_products(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+wi
 def _fall_back(solution: Solution, design: Design, weights: Array, y: Array) -> Solution:
     """Give the unsettled datasets to QR, a block at a time. With none, this costs nothing, under `vmap` too."""
     count, n = y.shape
-    block = min(max(_FALLBACK_BLOCK // (n * design.size), 1), -(-count // 8))
+    most = count if platform().is_accelerator else -(-count // 8)
+    block = min(max(platform().fallback_block // (n * design.size), 1), most)
 
     def step(solution: Solution) -> Solution:
         index = first_flagged(~solution.settled, block, seldom=True)

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import divide, eps, if_any
 from jaxbasis.core.loops import until_done
+from jaxbasis.core.platform import platform
 from jaxbasis.core.pytree import choose, replace_where, spread, take_datasets
 from jaxbasis.designs.design import Design
 from jaxbasis.designs.penalised import with_penalty
@@ -30,8 +31,6 @@ _NO_GAIN = {"float64": 1e-8, "float32": 1e-3}
 # Newton's method needs far fewer steps than the first to reach a maximum, and than the second to reach a limit.
 # Reweighting without a loss may need the third.
 _PATIENCE, _TO_A_LIMIT, _MOST_STEPS = 40, 100, 300
-# A step on fewer observations than this costs mostly its overhead.
-_WORTH_A_STEP = 2**16
 
 
 class Observations(NamedTuple):
@@ -84,11 +83,13 @@ class _State(NamedTuple):
     taken: Array
     idle_steps: Array
     arrived: Array
+    loss: Array | None = None
+    """On an accelerator: that of `coef`, which spares a sync at each step."""
 
 
 def block_size(coef: Float[Array, "batch p"], n: int) -> int:
     """How many datasets take a step together. A factorisation costs about as much as p² observations."""
-    return max(len(coef) // 8, _WORTH_A_STEP // max(n, 2 * coef.shape[1] ** 2), 1)
+    return loops.block_of(len(coef), max(n, 2 * coef.shape[1] ** 2))
 
 
 def usual_weight(data: Observations, information: Array) -> Float[Array, " batch"]:
@@ -116,7 +117,8 @@ def iterate(
         own, trial = take_datasets(data, index), state.coef + state.step
         working = linearise(own, eta := own.eta(trial))
         weights, (step, closeness) = working.weights, _step(own, working, trial, fallback)
-        moves = jnp.where(own.weights > 0, own.design.matvec(step.T), 0)
+        # With the very test that η has, XLA would store it between the two.
+        moves = jnp.where(own.weights != 0, own.design.matvec(step.T), 0)
         length = (abs(moves) / working.unit).max(1)
         arrived, taken = length < _ARRIVED[name] * closeness, state.taken + 1
         moved = state._replace(coef=choose(arrived, trial + step, trial), step=step, taken=taken, arrived=arrived)
@@ -140,14 +142,21 @@ def iterate(
         safe = state.length <= (_SAFE_STEP if default_link else _SHORT_STEP)
         halved = state._replace(step=state.step / 2, length=state.length / 2, taken=jnp.where(safe, _MOST_STEPS, taken))
 
-        def penalised_loss(coef: Array) -> Array:
-            return loss(own, own.eta(coef)) + (0 if own.penalty is None else (own.penalty * coef**2).sum(1) / 2)
+        def penalised_loss(coef: Array, eta: Array) -> Array:
+            return loss(own, eta) + (0 if own.penalty is None else (own.penalty * coef**2).sum(1) / 2)
 
-        def gains() -> Array:
-            before, after = loops.map(penalised_loss, jnp.stack([state.coef, trial]))
+        def gains(before: Array, after: Array) -> Array:
             return safe | (after <= before * (1 + 4 * eps(before)))
 
-        return choose(if_any(~safe, gains, lambda: safe) & jnp.isfinite(length), moved, halved)
+        def both_losses() -> Array:
+            return loops.map(lambda coef: penalised_loss(coef, own.eta(coef)), jnp.stack([state.coef, trial]))
+
+        if state.loss is None:
+            accepted = if_any(~safe, lambda: gains(*both_losses()), lambda: safe)
+        else:
+            moved = moved._replace(loss=(after := penalised_loss(trial, eta)))
+            accepted = gains(state.loss, after)
+        return choose(accepted & jnp.isfinite(length), moved, halved)
 
     def going(state: _State) -> Array:
         most = _MOST_STEPS if loss is None else _PATIENCE if data.side is None and default_link else _TO_A_LIMIT
@@ -155,6 +164,7 @@ def iterate(
 
     zero, none = jnp.zeros(count, coef.dtype), jnp.zeros(count, jnp.int32)
     state = _State(coef, jnp.zeros_like(coef), zero, none, none, none > 0)
+    state = state._replace(loss=zero) if loss is not None and platform().is_accelerator else state
     state = until_done(advance, going, state, block_size(coef, data.y.shape[1]))
     return state.coef, state.arrived | ((state.idle_steps >= 3) & (data.side is not None))
 

@@ -3,6 +3,7 @@
 With √W B = QR and z = Qᵀ√W y, the coefficients are R⁻¹z, and the rss is yᵀWy − zᵀz.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxbasis.core.arrays import divide, matmul, times_rows
-from jaxbasis.core.pytree import replace_where
+from jaxbasis.core.loops import redo_where
 from jaxbasis.designs.design import Design
 from jaxbasis.solvers.inverse import Inverse
 from jaxbasis.solvers.rounding import cholesky_is_safe, has_cancelled
@@ -82,21 +83,25 @@ def project(
     coef = projector.triangle.backward(z_less_level) + level  # ω = R⁻¹z. The level is 0 but for B-splines under QR.
     squares = Squares(rss=yty - (z**2).sum(0), null=yty - explained_by_mean, total=yty)
 
-    # Iterative refinement, ω += (BᵀWB)⁻¹BᵀW(y − Bω), restores the digits that rounding took.
-    def refined() -> tuple[Array, Squares]:
-        floats, residuals = weights.astype(y.dtype), y - design.matvec(coef)
-        correction = projector.coordinates(design, floats, residuals)
-        better = coef + projector.triangle.backward(correction)
-        if projector.q is None or refine:
-            return better.T, squares_of(design, floats, y, better)
-        # Q leaves so little to correct that this difference keeps its digits.
-        rss = jnp.maximum((floats * residuals**2).sum(1) - (correction**2).sum(0), 0)
-        return better.T, Squares(rss, null_squares(design, floats, y), yty)
-
     wanted = _needs_refinement(projector, y, coef, squares) if refine is None else refine
+    refined, rough = functools.partial(_refined, exactly=bool(refine)), (design, weights, y, projector, coef.T, yty)
     if isinstance(wanted, bool):
-        return refined() if wanted else (coef.T, squares)
-    return replace_where(wanted, refined, (coef.T, squares))
+        return refined(*rough) if wanted else (coef.T, squares)
+    return redo_where(wanted, refined, rough, (coef.T, squares), y.shape[1])
+
+
+def _refined(
+    design: Design, weights: Array, y: Array, projector: Projector, coef: Array, yty: Array, exactly: bool
+) -> tuple[Float[Array, "batch p"], Squares]:
+    """Iterative refinement, ω += (BᵀWB)⁻¹BᵀW(y − Bω), restores the digits that rounding took."""
+    floats, residuals = weights.astype(y.dtype), y - design.matvec(coef.T)
+    correction = projector.coordinates(design, floats, residuals)
+    better = coef.T + projector.triangle.backward(correction)
+    if projector.q is None or exactly:
+        return better.T, squares_of(design, floats, y, better)
+    # Q leaves so little to correct that this difference keeps its digits.
+    rss = jnp.maximum((floats * residuals**2).sum(1) - (correction**2).sum(0), 0)
+    return better.T, Squares(rss, null_squares(design, floats, y), yty)
 
 
 def _needs_refinement(projector: Projector, y: Array, coef: Array, squares: Squares) -> Array | bool:

@@ -1,6 +1,7 @@
 """The triangular factor of each design, and the systems that it solves, as scans over columns."""
 
-from typing import NamedTuple
+import operator
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +10,12 @@ from jaxtyping import Bool, Float
 
 from jaxbasis.core import loops
 from jaxbasis.core.arrays import add_up, divide, einsum, matmul, opaque
+from jaxbasis.core.platform import platform
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Band, to_band, to_square
+
+# The diagonals of a quintic spline's factor.
+_NARROW = 6
 
 
 class Triangular(NamedTuple):
@@ -90,11 +95,13 @@ def times_transpose(matrix: Float[Array, "p k batch"]) -> Float[Array, "p p batc
 def _substitute(rows: Band, values: Float[Array, "p *columns batch"]) -> Float[Array, "p *columns batch"]:
     p, width, count = rows.shape
     rows = rows.reshape(p, width, *[1] * (values.ndim - 2), count)
+    # Unrolled, a short window that is one array would be stored at each step.
+    apart = p <= platform().unrolled and width <= _NARROW
 
-    def step(later: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(later: Any, given: tuple[Array, Array]) -> tuple[Any, Array]:
         row, value = given
-        entry = divide(value - add_up(row[1:] * later), row[0])
-        return jnp.concatenate([entry[None], later])[:-1], entry
+        entry = divide(value - (sum(map(operator.mul, row[1:], later)) if apart else add_up(row[1:] * later)), row[0])
+        return ([entry, *later] if apart else jnp.concatenate([entry[None], later]))[:-1], entry
 
-    shape = width - 1, *values.shape[1:-1], max(count, values.shape[-1])
-    return loops.scan(step, jnp.zeros(shape, values.dtype), (rows, values), reverse=True)[1]
+    zeros = jnp.zeros((width - 1, *values.shape[1:-1], max(count, values.shape[-1])), values.dtype)
+    return loops.recurrence(step, list(zeros) if apart else zeros, (rows, values), reverse=True)[1]

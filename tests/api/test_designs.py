@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import jaxbasis as jb
-from jaxbasis.host import grouping, sizes
+from jaxbasis.host import grouping
 from jaxbasis.solvers import cholesky, one_design, qr
 from tests.evaluating import jit
-from tests.oracles import close, curves, programs, quietly, slow
+from tests.oracles import chunks_of, close, curves, programs, quietly, slow
 
 RNG = np.random.default_rng(0)
 X = curves(3, 30, own_x=True)[0]
@@ -91,8 +91,8 @@ def test_trouble_stays_with_its_design_or_its_response(monkeypatch, count):
 def test_many_responses_go_in_blocks(monkeypatch, x64, wrap):
     expected = apart(jb.fit, SPLINE, X[:, None], Y[:, :37])
     monkeypatch.setattr(grouping, "_FEWEST_RESPONSES", 10)
-    monkeypatch.setattr(sizes, "CPU_CHUNK_BYTES", 1)
-    same(jb.fit(SPLINE, X[:, None], wrap(Y[:, :37])), expected)
+    with chunks_of(1):
+        same(jb.fit(SPLINE, X[:, None], wrap(Y[:, :37])), expected)
 
 
 def test_knots_that_the_designs_share_stay_shared():

@@ -12,8 +12,8 @@ import pytest
 import scipy.sparse
 
 import jaxbasis as jb
-from jaxbasis.host import progress, sizes, sources
-from tests.oracles import close, curves, least_squares, like_bs, programs, quietly
+from jaxbasis.host import progress, sources
+from tests.oracles import chunks_of, close, curves, least_squares, like_bs, programs, quietly
 
 X, Y = np.arange(6.0), np.array([1.0, 3, np.nan, 5, 4, 7])
 LINE = np.polyfit(X[~np.isnan(Y)], Y[~np.isnan(Y)], 1)[::-1]
@@ -72,9 +72,9 @@ def test_no_observations():
 
 
 @pytest.fixture
-def tiny_chunks(monkeypatch):
-    monkeypatch.setattr(sizes, "CPU_CHUNK_BYTES", 2**14)
-    monkeypatch.setattr(sizes, "ACCELERATOR_CHUNK_BYTES", 2**14)
+def tiny_chunks():
+    with chunks_of(2**14):
+        yield
 
 
 @pytest.mark.parametrize("kind", ["memmap", "sparse", "transposed"])

@@ -17,10 +17,10 @@ import jaxbasis as jb
 from jaxbasis.core.pytree import Data
 from jaxbasis.core.tracing import as_written
 from jaxbasis.evaluator import meter
-from jaxbasis.host import program, sizes
+from jaxbasis.host import program
 from jaxbasis.host.call import widest
 from jaxbasis.host.kernel import Kernel
-from tests.oracles import close, compilations, compiling, curves, least_squares, programs, slow
+from tests.oracles import chunks_of, close, compilations, compiling, curves, least_squares, programs, slow
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator always compiles")
 X, Y = curves()
@@ -91,22 +91,22 @@ def test_work_that_would_hold_too_much_memory_is_compiled(anew, monkeypatch):
     close(fit.coef, least_squares(LINE, Y[0])[0])
 
 
-def test_a_later_chunk_may_need_the_compiler(anew, monkeypatch):
+@chunks_of(1)
+def test_a_later_chunk_may_need_the_compiler(anew):
     """Only the last dataset takes the branch that has no rule."""
 
     def kernel(_, data):
         return jax.lax.cond((data.y > 100).any(), jax.lax.digamma, jnp.negative, data.y[:, 0] * (data.y[:, 0] > 100))
 
-    monkeypatch.setattr(sizes, "CPU_CHUNK_BYTES", 1)
     found = widest((9,), 1).map(Kernel(kernel), (), Data((), np.r_[np.ones(8), 200][:, None]), cost=1)
     close(found, [0] * 8 + [digamma(200)])
 
 
-def test_an_easy_first_chunk_does_not_commit_the_others_to_being_evaluated(anew, monkeypatch):
+@chunks_of(1)
+def test_an_easy_first_chunk_does_not_commit_the_others_to_being_evaluated(anew):
     def count_up(_, data):
         return jax.lax.while_loop(lambda done: (done < data.y[:, 0]).any(), lambda done: done + 1, 0 * data.y[:, 0])
 
-    monkeypatch.setattr(sizes, "CPU_CHUNK_BYTES", 1)
     steps = np.r_[0, 0, np.full(6, 1e5)]
     with compilations() as compiled:
         close(widest((8,), 1).map(Kernel(as_written(count_up)), (), Data((), steps[:, None]), cost=1), steps)
@@ -128,7 +128,7 @@ def test_the_settings_of_the_process_are_left_as_they_were(anew):
     assert gc.isenabled() and not jax.config.jax_disable_jit and np.geterr()["under"] == "ignore"
 
 
-def test_a_small_batch_with_gaps_runs_one_kernel(anew):
+def test_a_small_batch_with_gaps_runs_one_kernel(anew, on_cpu):
     x, y = curves(100)
     y[0, 2:], y[1, x > 3] = np.nan, np.nan
     with programs() as ran, pytest.warns(jb.FitWarning):

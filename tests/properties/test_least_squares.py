@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbasis as jb
-from jaxbasis.host import sizes
 from jaxbasis.shortcuts import knot_sets
-from tests.oracles import penalised, slow
+from tests.oracles import chunks_of, penalised, slow
 from tests.properties.cases import BASES, COLUMNS, PENALTY_ROOTS, N, cases, clear_datasets, span_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbasis.FitWarning")
@@ -105,9 +104,7 @@ def test_a_batch_equals_a_loop_of_dense_fits_by_qr(checked, kind, case):
 @given(case=cases())
 def test_chunks_and_tracing_change_nothing(checked, kind, case):
     fit = case.fit(kind)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sizes, "CPU_CHUNK_BYTES", 1)
-        patch.setattr(sizes, "ACCELERATOR_CHUNK_BYTES", 1)
+    with chunks_of(1):
         chunked = case.fit(kind)
     assert_same(checked, case, kind, fit, outcome(case, chunked))
     with jax.enable_x64(True):
