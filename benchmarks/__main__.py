@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from benchmarks import autodiff, counts, knots, least_squares, small, smoothing, tall, workload
-from benchmarks.workload import duration, measure
+from benchmarks.workload import duration, measure, print_row, print_table
 
 WORKLOADS = {
     each.__name__: each
@@ -52,14 +52,14 @@ def main():
         workload.DTYPE = "float32" if args.float32 else "float64"
         print(json.dumps(measure(WORKLOADS[args.names[0]](args.size))))
         return
-    print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|", flush=True)
+    print_table(HEADER, [])
     results = {}
     for name in args.names or WORKLOADS:
         command = [sys.executable, "-m", "benchmarks", name, "--json", f"--size={args.size}"]
         command += ["--float32"] * args.float32
         result = results[name] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         for row in rows(name, result):
-            print("|", " | ".join(row), "|", flush=True)
+            print_row(row)
     if args.chart:
         from benchmarks.chart import draw
 

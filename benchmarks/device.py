@@ -1,89 +1,40 @@
-"""Time a million curves on JAX's default device, from NumPy and under `jit`, beside the same machine's CPU.
+"""Test jaxbasis on JAX's default device, and time a million curves there, beside its peers and the machine's CPU.
 
 Each workload has a process of its own. They prepare together, and take turns at whatever is timed.
 """
 
 import argparse
+import io
 import json
 import os
+import platform
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import Any
 
 import jax
 import numpy as np
 
-import jaxbasis as jb
-from benchmarks.workload import FLOAT32_TOLERANCE, REPEATS, curves, duration, even_knots
+from benchmarks import device_peers
+from benchmarks.million import CURVES, WORKLOADS
+from benchmarks.workload import FLOAT32_TOLERANCE, REPEATS, duration, print_table
 
-CURVES, X = 1_000_000, np.linspace(0, 1, 256)
-# The CPU fits every so-manyth curve, in float64 for the check of the answers.
+# The CPU and the peers fit every so-manyth curve, the CPU in float64 too for the check of the answers.
 STRIDE = 10
 # Repeats stop early once they have taken so long.
 ENOUGH_SECONDS = 2
-HEADER = ["Workload", "Under `jit`", "From NumPy", "First call", "CPU", "Error, `jit`", "Error, NumPy"]
-
-Case = tuple[Callable[[Any, Any], tuple[Any, ...]], np.ndarray, np.ndarray]
-"""A function of x and y, whose results have datasets on their first axis, and its arguments."""
-
-
-def spline(knots: int) -> jb.Basis:
-    return jb.BSpline(knots=even_knots(knots), boundary=(0, 1))
-
-
-def fitting(basis: jb.Basis, **options: Any) -> Callable[[Any, Any], tuple[Any, ...]]:
-    def run(x: Any, y: Any) -> tuple[Any, ...]:
-        fit = jb.fit(basis, x, y, **options)
-        return fit.coef, fit.aic
-
-    return run
-
-
-def shared(count: int) -> Case:
-    return fitting(spline(16)), X, curves(count, X)
-
-
-def gaps(count: int) -> Case:
-    y = curves(count, X)
-    y[np.random.default_rng(1).integers(10, size=y.shape, dtype=np.uint8) == 0] = np.nan
-    return fitting(spline(16)), X, y
-
-
-def own(count: int) -> Case:
-    x = np.random.default_rng(1).random((count, len(X)))
-    x.sort()
-    return fitting(spline(8)), x, curves(count, x)
-
-
-def select(count: int) -> Case:
-    candidates = [spline(knots) for knots in range(30)]
-
-    def run(x: Any, y: Any) -> tuple[Any, ...]:
-        chosen = jb.select(candidates, x, y)
-        # Rounding may decide a near tie, so it is the winners' scores that must agree.
-        scores = chosen.scores
-        return (scores.__array_namespace__().take_along_axis(scores, chosen.best[:, None], axis=1),)
-
-    return run, X, curves(count, X)
-
-
-def smooth(count: int) -> Case:
-    return fitting(jb.PSpline(n_basis=24, boundary=(0, 1))), X, curves(count, X)
-
-
-def counts(count: int) -> Case:
-    rng, y = np.random.default_rng(0), np.empty((count, len(X)))
-    for block in np.array_split(y, -(-count // 1000)):
-        level, frequency = rng.uniform([-1, 3], [3, 10], (len(block), 2)).T[:, :, None]
-        block[:] = rng.poisson(np.exp(level + np.sin(frequency * X)))
-    return fitting(spline(4), family="poisson"), X, y
-
-
-WORKLOADS = {each.__name__: each for each in (shared, gaps, own, select, smooth, counts)}
+TIMES = ["Under `jit`", "From NumPy", "First call", "Plain JAX", "PyTorch", "CPU"]
+ERRORS = ["Error, `jit`", "Error, NumPy"]
 TOLERANCES = {"float64": 1e-6, "float32": FLOAT32_TOLERANCE}
+# The peers refine nothing. This shows only that they solved the same problem.
+PEER_TOLERANCE = 0.02
+# Every route against the CPU's answers, in both precisions and with gradients, and plain fits against SciPy's.
+TESTS = ["tests/test_platforms.py", "tests/test_float32.py", "tests/api/test_fit.py"]
+TEST_SECONDS = 600
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -104,7 +55,13 @@ def difference(found: np.ndarray, expected: np.ndarray) -> float:
     finite = np.isfinite(expected)
     if (np.isfinite(found) != finite).any():
         return np.inf
-    return abs(found[finite] - expected[finite]).max() / abs(expected[finite]).max()
+    return float(abs(found[finite] - expected[finite]).max() / abs(expected[finite]).max())
+
+
+def error_of(found: Any, expected: Any) -> float:
+    """Rounding may decide a near tie, so of a selection it is the winners' scores that must agree."""
+    pairs = zip(found, expected, strict=True)
+    return max(difference(np.asarray(a)[::STRIDE], b) for a, b in pairs if b.dtype.kind == "f")
 
 
 def wait() -> None:
@@ -114,33 +71,32 @@ def wait() -> None:
         raise SystemExit(1)
 
 
-def measure(name: str, dtype: str, count: int) -> dict[str, float]:
+def measure(name: str, dtype: str, count: int) -> dict[str, Any]:
     jax.config.update("jax_enable_x64", dtype == "float64")
-    run, x, y = WORKLOADS[name](count)
-    x, y, cpu = x.astype(dtype, copy=False), y.astype(dtype, copy=False), jax.devices("cpu")[0]
-    sample = [each[::STRIDE].copy() if each.ndim == 2 else each for each in (x, y)]
+    run, cpu = WORKLOADS[name].run, jax.devices("cpu")[0]
+    arguments = [each.astype(dtype, copy=False) for each in WORKLOADS[name].sample(count)]
+    sample = [each[::STRIDE].copy() if each.ndim == 2 else each for each in arguments]
     jax.device_put(0).block_until_ready()
     wait()
-    first_call, from_numpy = timed(lambda: run(x, y))
+    first_call, from_numpy = timed(lambda: run(*arguments))
     wait()
-    compiled = jax.jit(run).lower(x, y).compile()
+    compiled = jax.jit(run).lower(*arguments).compile()
     with jax.default_device(cpu):
-        expected = run(*(each.astype(float) for each in sample))
+        expected, problem = run(*(each.astype(float) for each in sample)), device_peers.problem(name, sample)
         run(*sample)
     wait()
-    there = jax.device_put((x, y))
-    errors = {
-        way: float(np.max([difference(np.asarray(a)[::STRIDE], b) for a, b in zip(found, expected, strict=True)]))
-        for way, found in (("jit error", compiled(*there)), ("numpy error", from_numpy))
-    }
-    result = {
-        "jit": median_seconds(lambda: compiled(*there)),
-        "numpy": median_seconds(lambda: run(x, y)),
-        "first_call": first_call,
-    }
+    there, scale = jax.device_put(arguments), count / len(sample[-1])
+    errors = [error_of(compiled(*there), expected), error_of(from_numpy, expected)]
+    times: list[Any] = [median_seconds(lambda: compiled(*there)), median_seconds(lambda: run(*arguments)), first_call]
+    for peer in (device_peers.plain_jax, device_peers.pytorch):
+        solve = problem and peer(*problem)
+        if solve and not difference(np.array(solve().tolist()), expected[0]) < PEER_TOLERANCE:
+            raise SystemExit(f"The answers of {peer.__name__} are not those of `{name}`.")
+        times.append(solve and median_seconds(solve) * scale)
     with jax.default_device(cpu):
-        result["cpu"] = median_seconds(lambda: run(*sample)) * count / len(sample[1])
-    return result | errors
+        times.append(median_seconds(lambda: run(*sample)) * scale)
+    device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} CPU cores"
+    return {"times": times, "errors": errors, "device": device}
 
 
 def step(processes: list[Any]) -> list[bytes]:
@@ -151,21 +107,9 @@ def step(processes: list[Any]) -> list[bytes]:
     return [process.stdout.readline() for process in processes]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.device", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", help=f"of {', '.join(WORKLOADS)}; by default all")
-    parser.add_argument("--size", type=float, default=1, help="multiplies the number of curves")
-    parser.add_argument("--float32", action="store_true", help="give jaxbasis float32 data")
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if unknown := set(args.names) - set(WORKLOADS):
-        parser.error(f"no such workload: {', '.join(unknown)}")
-    names, dtype = args.names or list(WORKLOADS), "float32" if args.float32 else "float64"
-    if args.worker:
-        print(json.dumps(measure(names[0], dtype, int(CURVES * args.size))), flush=True)
-        return
-    command = [sys.executable, "-m", "benchmarks.device", "--worker", f"--size={args.size}"]
-    command += ["--float32"] * args.float32
+def measure_all(names: list[str], options: list[str]) -> dict[str, Any]:
+    """Each workload's result, or None if it failed."""
+    command = [sys.executable, "-m", "benchmarks.device", "--worker", *options]
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAXBASIS_COMPILE": "always"}
     processes: list[Any] = [
         Popen([*command, name], bufsize=0, stdin=PIPE, stdout=PIPE, env=environment) for name in names
@@ -175,24 +119,68 @@ def main() -> None:
     for process in processes:
         step([process])
     step(processes)
-    print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|", flush=True)
-    failed = []
+    results = {}
     for name, process in zip(names, processes, strict=True):
-        (line,), errors = step([process]), [np.nan]
+        results[name] = json.loads(step([process])[0] or "null")
         process.wait()
-        if line:
-            values = list(json.loads(line).values())
-            times, errors = values[:-2], values[-2:]
-            print(
-                "|",
-                " | ".join([f"`{name}`", *map(duration, times), *(f"{each:.0e}" for each in errors)]),
-                "|",
-                flush=True,
-            )
-        if not np.max(errors) <= TOLERANCES[dtype]:
-            failed.append(name)
+    return results
+
+
+def run_tests() -> tuple[bool, str]:
+    """Whether they passed, and pytest's last line."""
+    command = [sys.executable, "-m", "pytest", "--full", "-q", "-n", "auto", "--maxprocesses=8", "--dist=worksteal"]
+    with Popen([*command, f"--session-timeout={TEST_SECONDS}", *TESTS], stdout=PIPE, text=True) as process:
+        lines = [print(line, end="", file=sys.stderr) or line for line in process.stdout or ()]
+    return process.returncode == 0, "".join(lines[-1:]).strip()
+
+
+def report(results: dict[str, Any], what: str, tests: str | None) -> None:
+    found = {name: result for name, result in results.items() if result}
+    versions = f"Python {platform.python_version()}, jax {jax.__version__}, NumPy {np.__version__}"
+    print(", ".join([*{result["device"] for result in found.values()}, versions]) + f". {what}.")
+    print(f"Tests: {tests or 'not run'}.\n")
+    rows = (
+        [f"`{name}`", *(duration(each) if each else "" for each in own["times"]), *map("{:.0e}".format, own["errors"])]
+        for name, own in found.items()
+    )
+    print_table(["Workload", *TIMES, *ERRORS], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.device", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="workload", help=f"of {', '.join(WORKLOADS)}; by default all")
+    parser.add_argument("--size", type=float, default=1, help="multiplies the number of curves")
+    parser.add_argument("--float32", action="store_true", help="give jaxbasis and its peers float32 data")
+    parser.add_argument("--tests", action="store_true", help="first run up to ten minutes of the tests")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="also write the table to this Markdown file")
+    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    names, dtype, count = (
+        args.names or list(WORKLOADS),
+        "float32" if args.float32 else "float64",
+        int(CURVES * args.size),
+    )
+    if count < 2 * STRIDE:
+        parser.error(f"--size must leave at least {2 * STRIDE} curves")
+    if args.output and not args.output.parent.is_dir():
+        parser.error(f"there is no folder {args.output.parent}")
+    if args.worker:
+        print(json.dumps(measure(names[0], dtype, count)), flush=True)
+        return
+    passed, tests = run_tests() if args.tests else (True, None)
+    results = measure_all(names, [f"--size={args.size}"] + ["--float32"] * args.float32)
+    with redirect_stdout(io.StringIO()) as text:
+        report(results, f"{count:,} curves in {dtype}", tests)
+    print(text.getvalue(), end="")
+    if args.output:
+        args.output.write_text(text.getvalue(), encoding="utf-8")
+    failed = [name for name, own in results.items() if not (own and np.max(own["errors"]) <= TOLERANCES[dtype])]
     if failed:
         raise SystemExit(f"No answers, or not those of the CPU: {', '.join(failed)}.")
+    if not passed:
+        raise SystemExit("The tests failed, or ran out of time.")
 
 
 if __name__ == "__main__":

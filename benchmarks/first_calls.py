@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workload import REPEATS, duration, skip
+from benchmarks.workload import REPEATS, duration, print_table, skip
 
 FERTILITY = Path(__file__).parents[1] / "examples" / "fertility.csv"
 RATES = f"""
@@ -135,18 +135,12 @@ def process_rows():
             )
 
 
-def show(header, rows):
-    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|", flush=True)
-    for row in rows:
-        print("|", " | ".join(row), "|", flush=True)
-
-
 def main():
     argparse.ArgumentParser(prog="python -m benchmarks.first_calls", description=__doc__).parse_args()
     header = ["Call", "First call", "Beside `import jax`", "Target", "First call, compiling", "Warm"]
-    show(header, (call_row(name, *each) for name, each in CALLS.items()))
+    print_table(header, (call_row(name, *each) for name, each in CALLS.items()))
     print()
-    show(["Whole process", "Time", "Beside `import jax`", "Target"], process_rows())
+    print_table(["Whole process", "Time", "Beside `import jax`", "Target"], process_rows())
 
 
 if __name__ == "__main__":

@@ -10,7 +10,16 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 import jaxbasis as jb
-from benchmarks.workload import FLOAT32_TOLERANCE, REPEATS, curves, duration, even_knots, full_knots, seconds
+from benchmarks.workload import (
+    FLOAT32_TOLERANCE,
+    REPEATS,
+    curves,
+    duration,
+    even_knots,
+    full_knots,
+    print_table,
+    seconds,
+)
 
 X = np.linspace(0, 1, 100)
 SPLINE = jb.BSpline(knots=even_knots(8), boundary=(0, 1))
@@ -202,9 +211,8 @@ def main():
     chosen = {f"`{name}`": WORKLOADS[name] for name in args.names or WORKLOADS}
     if args.shapes:
         chosen = {name: functools.partial(head, **shape) for name, shape in SHAPES.items()}
-    print("| Workload | Run | Plain JAX | Ratio | Compile | Plain JAX | Ratio |\n" + "|---" * 7 + "|")
-    for name, make in chosen.items():
-        print("|", " | ".join(row(name, *make())), "|", flush=True)
+    header = ["Workload", "Run", "Plain JAX", "Ratio", "Compile", "Plain JAX", "Ratio"]
+    print_table(header, (row(name, *make()) for name, make in chosen.items()))
 
 
 if __name__ == "__main__":

@@ -65,10 +65,10 @@ def curves(count, x, seed=0):
 
 
 def poisson_curves(count, x):
-    """Counts whose log mean is a level from −1 to 3 plus sin(f x), with f from 3 to 10."""
+    """Counts whose log mean is a level from 1 to 3 plus sin(f x), with f from 3 to 10."""
     rng, y = np.random.default_rng(0), np.empty((count, len(x)))
     for block in np.array_split(y, -(-count // 1000)):
-        level, frequency = rng.uniform([-1, 3], [3, 10], (len(block), 2)).T[:, :, None]
+        level, frequency = rng.uniform([1, 3], [3, 10], (len(block), 2)).T[:, :, None]
         block[:] = rng.poisson(np.exp(level + np.sin(frequency * x)))
     return y
 
@@ -102,11 +102,16 @@ def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 
-def print_table(header, rows, file=None):
+def print_row(cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_table(header, rows):
     """As Markdown, each row as soon as it is there."""
-    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|", file=file, flush=True)
+    print_row(header)
+    print("|---" * len(header) + "|", flush=True)
     for row in rows:
-        print("|", " | ".join(row), "|", file=file, flush=True)
+        print_row(row)
 
 
 def warm_up(function):

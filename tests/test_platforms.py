@@ -1,4 +1,4 @@
-"""Work that is arranged for an accelerator, run on this device, against work that is arranged for a CPU."""
+"""Work that is arranged for an accelerator, run on the default device, against the CPU's own."""
 
 import dataclasses
 
@@ -55,8 +55,8 @@ TOLERANCES = {"float64": 1e-7, "float32": 2e-3}
 
 def assert_same_on_both(function, arguments, dtype):
     results = []
-    for chosen in (CPU, TINY_ACCELERATOR):
-        with arranged_for(chosen), jax.enable_x64(dtype == "float64"), quietly():
+    for chosen, device in ((CPU, "cpu"), (TINY_ACCELERATOR, None)):
+        with arranged_for(chosen), jax.default_device(device), jax.enable_x64(dtype == "float64"), quietly():
             results.append(jax.device_get(function(*(each.astype(dtype) for each in arguments))))
     for name, expected in results[0].items():
         assert results[1][name].dtype == expected.dtype

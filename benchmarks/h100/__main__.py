@@ -6,7 +6,7 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.h100.measure import measure
-from benchmarks.h100.workloads import WORKLOADS
+from benchmarks.million import WORKLOADS
 from benchmarks.workload import print_table
 
 
@@ -16,8 +16,8 @@ def main():
     names = parser.parse_args().names
     if unknown := set(names) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    # XLA would otherwise say again and again that it finds no card.
-    os.environ.update(JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="2")
+    # The workers need the compiler for a GPU, and no backend for one.
+    os.environ["JAX_PLATFORMS"] = "cpu"
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         usual, hard, over = zip(*pool.map(measure, names or WORKLOADS), strict=True)
     header = ["Workload", "Launches", "Syncs", "Temporaries", "Moved", "Operations", "Least time", "Compile"]

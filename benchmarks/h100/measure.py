@@ -4,7 +4,7 @@ import dataclasses
 
 from benchmarks.h100 import hlo, trips
 from benchmarks.h100.compiler import compile_for_h100
-from benchmarks.h100.workloads import CURVES, RARITY, WORKLOADS
+from benchmarks.million import CURVES, RARITY, WORKLOADS
 from benchmarks.workload import duration
 from jaxbasis.core.platform import ACCELERATOR, arranged_for
 
@@ -38,7 +38,10 @@ def measure(name):
     with trips.labelled():
         compiled, seconds = compile_for_h100(workload.run, shapes)
     text, memory, budget = compiled.as_text(), compiled.memory_analysis(), workload.budget
-    usual, temporaries = hlo.total(hlo.launches_of(text)), memory.temp_size_in_bytes / memory.argument_size_in_bytes
+    cases = {"": None} | {f"1% {label}": spoil for label, spoil in workload.hard.items()}
+    costs = {label: sampled(workload, text, spoil) for label, spoil in cases.items()}
+    usual = costs[""] if workload.by_sample else hlo.total(hlo.launches_of(text))
+    temporaries = memory.temp_size_in_bytes / memory.argument_size_in_bytes
     counted = usual.launches, usual.syncs, usual.seconds * 1e3, temporaries
     over = [f"{name}: {what}" for what, a, b in zip(budget._fields, counted, budget, strict=True) if not 0 < a <= b]
     row = [
@@ -51,8 +54,6 @@ def measure(name):
         f"{duration(usual.seconds)} ({budget.milliseconds:g})",
         duration(seconds),
     ]
-    cases = {"": None} | {f"1% {label}": spoil for label, spoil in workload.hard.items()}
-    costs = {label: sampled(workload, text, spoil) for label, spoil in cases.items()}
     ratios = {label: estimate(cost) / estimate(costs[""]) for label, cost in costs.items()}
     over += [f"{name}: {label}" for label, ratio in ratios.items() if label and not 1 < ratio <= MOST_FOR_HARD]
     rows = [
@@ -66,5 +67,6 @@ def measure(name):
             f"{ratios[label]:.1f}×" if label else "",
         ]
         for label, cost in costs.items()
+        if workload.hard
     ]
     return row, rows, over

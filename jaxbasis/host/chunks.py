@@ -189,7 +189,7 @@ class _Stage:
             return np.asarray(values) if ready and values.flags.c_contiguous else _copy(values, buffer())
 
         rows = zip(self.sources, self.shared, self.layouts, buffers, strict=True)
-        return [staged(source[chunk], *own) if held is None else held for source, held, *own in rows]
+        return [staged(source[chunk], layout, own) if held is None else held for source, held, layout, own in rows]
 
 
 def _copy(values: np.ndarray, buffer: np.ndarray) -> np.ndarray:

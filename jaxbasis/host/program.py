@@ -19,6 +19,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun, jaxprs_in_params
 
 from jaxbasis import evaluator
+from jaxbasis.core.arrays import is_traced
 from jaxbasis.core.platform import default_device, platform
 from jaxbasis.core.tracing import collector_paused
 from jaxbasis.host import compiler
@@ -81,6 +82,8 @@ class Program:
 
     def evaluate_once(self, leaves: Sequence[np.ndarray]) -> list[Any] | None:
         """For a result that is kept. The answer does not depend on the credit that earlier calls have used."""
+        if any(map(is_traced, self.jaxpr.consts)):
+            return None
         with collector_paused(), suppress(evaluator.Unsupported, evaluator.Overspent):
             return evaluator.evaluate(self.jaxpr, leaves, evaluator.Meter(_ONCE))
         return None
@@ -148,7 +151,7 @@ _cached = functools.lru_cache(maxsize=256)(Program)
 
 def program_for(kernel: Kernel, structure: Any, leaves: Sequence[np.ndarray]) -> Program:
     """Call it under the settings of the call's precision."""
-    return _cached(kernel, structure, layout_of(leaves), jax.config.jax_enable_x64, platform())
+    return _cached(kernel, structure, layout_of(leaves), jax.dtypes.canonicalize_dtype(float), platform())
 
 
 def count_equations(jaxpr: Any) -> int:

@@ -77,7 +77,7 @@ def map_locally(kernel: Kernel, bytes_each: float, parameters: Any, data: Data) 
     if platform().is_accelerator:
         size = device_chunk_length(count, bytes_each, nbytes(data))
         return _run(kernel, parameters, data) if size >= count else _scan_slices(kernel, size, parameters, data)
-    size = chunk_length(count, bytes_each) if bytes_each else count
+    size = chunk_length(count, math.ceil(bytes_each)) if bytes_each else count
     if count <= 4 * size:
         return _run(kernel, parameters, data)
     # Padding the batch would copy all of it, so take a length that divides it if there is one.

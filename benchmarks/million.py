@@ -1,4 +1,4 @@
-"""A million float32 curves of 256 points: what is done with them, what that may cost, and samples of them."""
+"""A million curves of 256 points: what is done with them, what that may cost, and samples of them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -30,11 +30,18 @@ class Workload(NamedTuple):
     budget: Budget
     hard: dict[str, Callable]
     """Each changes the rows that it is given of the arguments, in place."""
+    by_sample: bool = False
+    """Whether the budget is for the way that its sample takes, since its data do not take the cheaper branches."""
 
 
 def fitting(basis, x, y, **options):
     fit = jb.fit(basis, x, y, **options)
     return fit.coef, fit.aic
+
+
+def selecting(x, y):
+    chosen = jb.select(SIZES, x, y)
+    return chosen.best, chosen.scores.min(-1)
 
 
 def on_shared_x(count):
@@ -43,6 +50,12 @@ def on_shared_x(count):
 
 def with_x(count):
     return [X, curves(count, X)]
+
+
+def with_gaps(count):
+    y = curves(count, X)
+    y[np.random.default_rng(1).integers(10, size=y.shape, dtype=np.uint8) == 0] = np.nan
+    return [y]
 
 
 def with_weights(count):
@@ -85,17 +98,18 @@ WORKLOADS = {
         Budget(40, 2, 1.25),
         {"need refining": nearly_exact, "have gaps": gaps, "need QR": half_missing},
     ),
+    "gaps": Workload(lambda y: fitting(SPLINE, X, y), with_gaps, Budget(1000, 20, 10), {}, by_sample=True),
     "weights": Workload(
         lambda y, w: fitting(SPLINE, X, y, weights=w), with_weights, Budget(200, 4, 10), {"need QR": half_missing}
     ),
     "own": Workload(lambda x, y: fitting(SPLINE, x, y), on_own_x, Budget(400, 8, 20), {"need QR": few_distinct}),
     "select": Workload(
-        lambda y: jb.select(SIZES, X, y).best,
+        lambda y: selecting(X, y),
         on_shared_x,
         Budget(200, 4, 20),
         {"need refining": nearly_exact, "have gaps": gaps},
     ),
-    "select_own": Workload(lambda x, y: jb.select(SIZES, x, y).best, on_own_x, Budget(20_000, 8, 750), {}),
+    "select_own": Workload(selecting, on_own_x, Budget(20_000, 8, 750), {}),
     "smooth": Workload(lambda y: fitting(jb.PSpline(), X, y), on_shared_x, Budget(800, 20, 20), {"have gaps": gaps}),
     "counts": Workload(
         lambda y: fitting(SPLINE, X, y, family="poisson"),
@@ -104,5 +118,5 @@ WORKLOADS = {
         {"converge slowly": steep, "are separated": separated},
     ),
     "shared_x": Workload(lambda x, y: fitting(SPLINE, x, y), with_x, Budget(300, 2, 1.25), {}),
-    "select_x": Workload(lambda x, y: jb.select(SIZES, x, y).best, with_x, Budget(500, 4, 20), {}),
+    "select_x": Workload(selecting, with_x, Budget(500, 4, 20), {}),
 }
