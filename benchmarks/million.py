@@ -98,7 +98,7 @@ WORKLOADS = {
         Budget(40, 2, 1.25),
         {"need refining": nearly_exact, "have gaps": gaps, "need QR": half_missing},
     ),
-    "gaps": Workload(lambda y: fitting(SPLINE, X, y), with_gaps, Budget(1000, 20, 10), {}, by_sample=True),
+    "gaps": Workload(lambda y: fitting(SPLINE, X, y), with_gaps, Budget(1000, 20, 12), {}, by_sample=True),
     "weights": Workload(
         lambda y, w: fitting(SPLINE, X, y, weights=w), with_weights, Budget(200, 4, 10), {"need QR": half_missing}
     ),

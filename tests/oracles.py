@@ -16,7 +16,7 @@ from jaxbasis.host import chunks
 
 slow, as_users = pytest.mark.slow, pytest.mark.usefixtures("as_users")
 # An accelerator's arrangement, shrunk so that a dozen datasets go through chunks, blocks and stragglers.
-TINY_ACCELERATOR = dataclasses.replace(ACCELERATOR, chunk_bytes=2**16, least_block=2**7, fallback_block=2**12)
+TINY_ACCELERATOR = dataclasses.replace(ACCELERATOR, chunk_bytes=2**14, least_block=2**7, fallback_block=2**12)
 
 
 def close(actual, expected, tolerance=1e-9):

@@ -82,11 +82,11 @@ def test_an_accelerator_gets_smaller_chunks_from_the_host_only_where_copying_is_
             assert [sizes.host_chunk_length(10**6, 1024, cost) for cost in (1, 8, 32)] == expected
 
 
-@pytest.mark.parametrize(("memory", "chunks"), [(np.inf, 4), (80e9, 4), (4e9, 8)])
+@pytest.mark.parametrize(("memory", "chunks"), [(np.inf, 4), (80e9, 4), (40e9, 8)])
 def test_chunks_on_a_device_grow_with_the_input_as_far_as_its_memory_allows(monkeypatch, memory, chunks):
     monkeypatch.setattr(sizes, "memory_of", lambda _: memory)
     with arranged_for(ACCELERATOR):
-        assert sizes.device_chunk_length(10**6, 4000, 10**9) == 10**6 // chunks
+        assert sizes.device_chunk_length(10**7, 4000, 10**10) == 10**7 // chunks
 
 
 @pytest.mark.parametrize(("y", "whole"), [(Y, True), (Y.astype("f4"), False), (np.asfortranarray(Y), False)])

@@ -1,7 +1,5 @@
 """Work that is arranged for an accelerator, run on the default device, against the CPU's own."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -126,7 +124,7 @@ def test_a_design_that_is_known_when_a_call_is_traced_is_not_factored_at_every_r
 def test_chunks_from_the_host_overlap_and_keep_their_order(monkeypatch, y):
     overlapped, run = [], Program.run_overlapped
     monkeypatch.setattr(Program, "run_overlapped", lambda *arguments: overlapped.append(1) or run(*arguments))
-    with arranged_for(dataclasses.replace(TINY_ACCELERATOR, chunk_bytes=2**14)), compiling("always"):
+    with arranged_for(TINY_ACCELERATOR), compiling("always"):
         found = jb.fit(jb.Linear(), X, y).coef
     close(found, np.polyfit(X, y.T, 1).T[:, ::-1])
     assert overlapped

@@ -15,7 +15,7 @@ from jaxbasis.bases.ranges import with_tails
 from jaxbasis.bases.spline import Spline
 from jaxbasis.core.arrays import add_up, divide
 from jaxbasis.core.platform import platform
-from jaxbasis.core.rules import with_derivative
+from jaxbasis.core.rules import Push, with_derivative
 
 # A running float32 sum of a million terms is 1% off, so longer datasets are summed in blocks of this many points.
 _BLOCK = {"float32": 1024, "float64": 2**16}
@@ -89,11 +89,7 @@ def sum_monomials(
 ) -> Float[Array, "terms pieces batch"]:
     """Over each piece, the sums of some values times each monomial of a degree. Further terms may follow as padding."""
     if goes_by_masks(pieces):
-        # Masking first leaves XLA nothing that it could store for less than it costs to work out.
-        u, *masked = (_masked(piece, pieces, each) for each in (u, *(values for values, _ in factors)))
-        pairs = zip(masked, factors, strict=True)
-        terms = [values * each for values, (_, degree) in pairs for each in _monomials(u, degree, tails)]
-        return jnp.stack(_sums_together(terms)).mT
+        return _sum_masked(piece, pieces, u, tails, *zip(*factors, strict=True))
     monomials = with_tails(lambda u: lanes(u, *(degree for _, degree in factors)), u, tails)
     by_lane, start = factors[0][0][..., None], 0
     for (_, degree), (values, _) in itertools.pairwise(factors):
@@ -122,16 +118,27 @@ def scatter_sums(bins: Array, terms: Array, count: int) -> Array:
     return add_up(jnp.moveaxis(sums.reshape(batch, blocks, count, width), 1, 0))
 
 
-def _masked(bins: Array, count: int, values: Float[Array, "batch n *rest"]) -> Float[Array, "batch count n *rest"]:
+def _masked(
+    bins: Array, count: int, values: Float[Array, "batch n *rest"], fill: float = 0
+) -> Float[Array, "batch count n *rest"]:
     """XLA fuses this into the sum that follows, and so never stores it."""
     # Beside wider bins, a stored mask would seem to XLA the cheaper to read.
     inside = bins.astype(jnp.int8)[:, None] == jnp.arange(count, dtype=jnp.int8)[None, :, None]
-    return jnp.where(inside.reshape(inside.shape + (1,) * (values.ndim - 2)), values[:, None], 0)
+    return jnp.where(inside.reshape(inside.shape + (1,) * (values.ndim - 2)), values[:, None], fill)
 
 
-def _sums_together(terms: list[Array]) -> list[Array]:
-    """Over the last axis, in one kernel. For separate sums XLA would store what the terms have in common."""
-    terms = list(jnp.broadcast_arrays(*terms))
-    zeros = [np.zeros((), term.dtype) for term in terms]
-    sums = lax.reduce(lax.stop_gradient(terms), zeros, lambda a, b: list(map(operator.add, a, b)), [terms[0].ndim - 1])
-    return with_derivative(lambda push, *_: push(lambda terms: [term.sum(-1) for term in terms]), sums, terms)
+def _sum_masked(piece: Array, pieces: int, u: Array, tails: bool, values: Any, degrees: Any) -> Array:
+    def terms(u: Array, values: Any) -> list[Array]:
+        pairs = zip(values, degrees, strict=True)
+        return list(jnp.broadcast_arrays(*(a * b for a, degree in pairs for b in _monomials(u, degree, tails))))
+
+    def tangents(push: Push, _sums: Any, piece: Array, *_: Any) -> list[Array]:
+        return [_masked(piece, pieces, each).sum(2) for each in push(lambda _, *moving: terms(*moving))]
+
+    # XLA would store what several sums have in common. So one reduction takes all the terms, each of which starts from
+    # masked arrays. Any u will do where the values are 0, and one that goes by the call keeps the calls apart.
+    masked = [_masked(piece, pieces, each) for each in lax.stop_gradient(values)]
+    masked = terms(_masked(piece, pieces, lax.stop_gradient(u), 1 / len(values)), masked)
+    zeros = [np.zeros((), each.dtype) for each in masked]
+    sums = lax.reduce(masked, zeros, lambda a, b: list(map(operator.add, a, b)), [2])
+    return jnp.stack(with_derivative(tangents, sums, piece, u, values)).mT

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbasis.core.arrays import is_staging, namespace
+from jaxbasis.core.mapping import mapped_count
 from jaxbasis.core.platform import CPU, arranged_for, platform
 from jaxbasis.core.pytree import Data, Tree, datasets, stacked, unstacked
 from jaxbasis.core.variables import FEW, Stacked
@@ -143,11 +145,21 @@ class Call:
             stack = functools.partial(jnp.stack, axis=1) if self.traced else sources.Block
             data = data._replace(x=Stacked.of(data.x, stack))
         given = stacked(parameters)
-        if self.traced:
-            found = map_traced(kernel, given, data, self.length * cost * self.dtype.itemsize)
-        else:
-            found = map_chunks(kernel, given, data, self.dtype, self.length, cost, only, self.may_evaluate, may_compile)
+        with self._arrangement(given, data):
+            if self.traced:
+                found = map_traced(kernel, given, data, self.length * cost * self.dtype.itemsize)
+            else:
+                found = map_chunks(
+                    kernel, given, data, self.dtype, self.length, cost, only, self.may_evaluate, may_compile
+                )
         return found if given is parameters else unstacked(found)
+
+    def _arrangement(self, *arguments: Any) -> AbstractContextManager[Any]:
+        """Unrolling adds seconds to compiling. Small work is quick without, and from the host copying sets the pace."""
+        here = platform()
+        if not here.unrolled or (self.traced and self.count * mapped_count(arguments) * self.length > here.least_block):
+            return nullcontext()
+        return arranged_for(dataclasses.replace(here, unrolled=0))
 
     def evaluate_now(self, kernel: Kernel, parameters: Any, data: Data) -> Any:
         """While a call is traced for an accelerator: the results of a small kernel of NumPy arrays, or else None.

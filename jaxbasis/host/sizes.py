@@ -4,8 +4,8 @@ import math
 
 from jaxbasis.core.platform import default_device, memory_of, platform
 
-# On an accelerator, a traced call's chunk may hold twice what its input does, and this share of the device's memory.
-_OF_INPUT, _OF_MEMORY = 2, 1 / 4
+# On an accelerator a traced call's chunk may hold twice its input, or 2 GiB, up to a quarter of the device's memory.
+_OF_INPUT, _LEAST_CHUNKS, _OF_MEMORY = 2, 4, 1 / 4
 # XLA stores about this many times the numbers that a kernel must hold.
 _STORED = 2
 # From the host, copying takes longer than fitting, and small chunks let it overlap the storing of results.
@@ -51,5 +51,6 @@ def host_chunk_length(count: int, input_bytes: int, cost: int) -> int:
 
 def device_chunk_length(count: int, bytes_each: float, input_bytes: int) -> int:
     """The same for data that are on an accelerator already, and take up so many bytes in all. Chunks are even."""
-    budget = min(max(platform().chunk_bytes, _OF_INPUT * input_bytes), _OF_MEMORY * memory_of(default_device()))
+    budget = max(_LEAST_CHUNKS * platform().chunk_bytes, _OF_INPUT * input_bytes)
+    budget = min(budget, _OF_MEMORY * memory_of(default_device()))
     return max(-(-count // max(math.ceil(count * bytes_each * _STORED / budget), 1)), 2)

@@ -19,7 +19,7 @@ from jaxbasis.solvers.projection import Projector, project, weighted
 from jaxbasis.solvers.qr import QR
 from jaxbasis.solvers.rounding import least_norms
 from jaxbasis.solvers.solver import Solution, Solver
-from jaxbasis.solvers.triangular import Triangular
+from jaxbasis.solvers.triangular import NARROW, Triangular
 
 # A factor with more diagonals than these is found by matrix products.
 _WIDE = 100
@@ -101,7 +101,8 @@ def _by_updates(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+wid
         padded = jnp.pad(row, [(0, width), (0, 0)])
         return jnp.pad(sums[1:], [(0, 1), (0, 0), (0, 0)]) + padded[3 : 3 + width, None] * padded[aligned], row
 
-    return loops.recurrence(step, jnp.zeros((width, width + 2, count), gram.dtype), (given, floor))[1]
+    start = jnp.zeros((width, width + 2, count), gram.dtype)
+    return loops.recurrence(step, start, (given, floor), most=len(gram) if width <= NARROW else 1)[1]
 
 
 def _by_products(gram: Band, right: Array, floor: Array) -> Float[Array, "p 2+width batch"]:

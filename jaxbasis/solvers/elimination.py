@@ -26,7 +26,7 @@ def invert_definite(matrix: Float[Array, "k k batch"], inside: Any = True) -> Fl
         own = (jnp.arange(count) == j)[:, None, None]
         return jnp.where(own, row[None], system - system[:, j, None] * row[None]), None
 
-    system, _ = eliminate(system, 0) if count == 1 else loops.recurrence(eliminate, system, jnp.arange(count))
+    system, _ = eliminate(system, 0) if count == 1 else loops.scan(eliminate, system, jnp.arange(count))
     return system[:, count:]
 
 

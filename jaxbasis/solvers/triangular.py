@@ -14,8 +14,8 @@ from jaxbasis.core.platform import platform
 from jaxbasis.core.tracing import traced_once
 from jaxbasis.designs.design import Band, to_band, to_square
 
-# The diagonals of a quintic spline's factor.
-_NARROW = 6
+# With more diagonals than these, a factor's steps are long, and unrolling them adds more to compiling than it saves.
+NARROW = 6
 
 
 class Triangular(NamedTuple):
@@ -96,7 +96,7 @@ def _substitute(rows: Band, values: Float[Array, "p *columns batch"]) -> Float[A
     p, width, count = rows.shape
     rows = rows.reshape(p, width, *[1] * (values.ndim - 2), count)
     # Unrolled, a short window that is one array would be stored at each step.
-    apart = p <= platform().unrolled and width <= _NARROW
+    apart = p <= platform().unrolled and width <= NARROW
 
     def step(later: Any, given: tuple[Array, Array]) -> tuple[Any, Array]:
         row, value = given
@@ -104,4 +104,4 @@ def _substitute(rows: Band, values: Float[Array, "p *columns batch"]) -> Float[A
         return ([entry, *later] if apart else jnp.concatenate([entry[None], later]))[:-1], entry
 
     zeros = jnp.zeros((width - 1, *values.shape[1:-1], max(count, values.shape[-1])), values.dtype)
-    return loops.recurrence(step, list(zeros) if apart else zeros, (rows, values), reverse=True)[1]
+    return loops.recurrence(step, list(zeros) if apart else zeros, (rows, values), True, p if apart else 1)[1]
