@@ -83,8 +83,8 @@ def few_distinct(x, _y):
     x[:] = np.round(4 * x) / 4
 
 
-def steep(y):
-    y[:] = np.round(np.exp(9 * np.sin(20 * X)))
+def spiked(y):
+    y[:, 100] = 10_000
 
 
 def separated(y):
@@ -115,7 +115,7 @@ WORKLOADS = {
         lambda y: fitting(SPLINE, X, y, family="poisson"),
         lambda count: [poisson_curves(count, X)],
         Budget(1500, 20, 60),
-        {"converge slowly": steep, "are separated": separated},
+        {"converge slowly": spiked, "are separated": separated},
     ),
     "shared_x": Workload(lambda x, y: fitting(SPLINE, x, y), with_x, Budget(300, 2, 1.25), {}),
     "select_x": Workload(selecting, with_x, Budget(500, 4, 20), {}),
