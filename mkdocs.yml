@@ -22,5 +22,5 @@ nav:
   - Start: [tutorial.md, from-r.md, cli.md]
   - Fitting: [data.md, bases.md, terms.md, fitting.md, smoothing.md, knots.md, families.md, uncertainty.md, collinearity.md, descent.md, autodiff.md]
   - Other tools: [tables.md, cubes.md, plots.md, scikit-learn.md, saving.md]
-  - Inside: [scale.md, speed.md, compiling.md, accuracy.md, format.md, architecture.md]
+  - Inside: [scale.md, gpu.md, speed.md, compiling.md, accuracy.md, format.md, architecture.md]
   - reference.md

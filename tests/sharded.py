@@ -9,8 +9,9 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxbasis as jb
+from jaxbasis.core.platform import arranged_for
 from jaxbasis.host.program import Program
-from tests.oracles import chunks_of, close, curves, quietly
+from tests.oracles import TINY_ACCELERATOR, chunks_of, close, curves, quietly
 
 SPLINE = jb.BSpline(knots=[3, 5, 7])
 COLLECTIVES = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
@@ -75,6 +76,15 @@ def host():
     with jax.default_device(jax.devices()[2]):
         close(jb.fit(SPLINE, x, y).coef, fit.coef, 1e-12)
     assert used == {jax.devices()[2]}
+
+
+def accelerators():
+    os.environ["JAXBASIS_COMPILE"] = "always"
+    x, y = curves(2000)
+    expected = jb.fit(SPLINE, x, y).coef
+    with arranged_for(TINY_ACCELERATOR):
+        close(jb.fit(SPLINE, x, y).coef, expected)
+        sharded(AxisType.Auto)
 
 
 if __name__ == "__main__":
