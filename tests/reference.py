@@ -15,18 +15,23 @@ needed = pytest.mark.skipif(not FOLDER.is_dir(), reason="the reference results a
 CASES = json.loads((FOLDER / "cases.json").read_text()) if FOLDER.is_dir() else []
 
 
+def named(chosen):
+    """As parameters of a test. If there are none, older pytests would call a function for `ids` on a placeholder."""
+    return [pytest.param(case, id=case["id"]) for case in chosen]
+
+
 def cases(*, penalised, gaussian=True, modes=("single", "by_group", "by_column")):
     chosen = [
         c
         for c in CASES
         if (c["family"] == "gaussian") == gaussian and bool(c["select"]) == penalised and c["mode"] in modes
     ]
-    return [pytest.param(case, id=case["id"]) for case in chosen]
+    return named(chosen)
 
 
 def models(*topics):
     listed = json.loads((FOLDER / "models.json").read_text()) if FOLDER.is_dir() else []
-    return [pytest.param(case, id=case["id"]) for case in listed if case["topic"] in topics]
+    return named(case for case in listed if case["topic"] in topics)
 
 
 def term(spec):

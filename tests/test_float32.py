@@ -23,7 +23,7 @@ def check(basis, x, y, narrow_x=None, narrow=jnp.asarray, **options):
 
 @slow(after=2)
 @reference.needed
-@pytest.mark.parametrize("case", [c for c in reference.CASES if c["mode"] != "sweep"], ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", reference.named(c for c in reference.CASES if c["mode"] != "sweep"))
 def test_reference_fits(case):
     x, y, weights = reference.problem(case)
     options = {"weights": weights, "family": case["family"], "smoothing": case["select"] or "reml"}
@@ -31,7 +31,7 @@ def test_reference_fits(case):
 
 
 @reference.needed
-@pytest.mark.parametrize("case", [c for c in reference.CASES if c["mode"] == "sweep"], ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", reference.named(c for c in reference.CASES if c["mode"] == "sweep"))
 def test_reference_sweeps(case):
     x, y, _ = reference.problem(case)
     chosen = jb.select(map(reference.basis, case["candidates"]), x, jnp.asarray(np.asarray(y)), criterion="aic")

@@ -73,7 +73,9 @@ def test_a_file_of_format_1_opens_whole(which):
 
 
 @reference.needed
-@pytest.mark.parametrize("path", sorted((reference.FOLDER.parent / "saved").glob("*.npz")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [pytest.param(path, id=path.stem) for path in sorted((reference.FOLDER.parent / "saved").glob("*.npz"))]
+)
 def test_users_files_of_format_1_keep_their_values_and_can_be_saved_again(path, tmp_path):
     result, expected = jb.load(path), json.loads(path.with_name("expected.json").read_text())[path.name]
     at = expected.pop("at")
