@@ -87,6 +87,20 @@ def accelerators():
         sharded(AxisType.Auto)
 
 
+def one_on_each_accelerator():
+    sharding = NamedSharding(jax.make_mesh((4,), ("datasets",), (AxisType.Auto,)), PartitionSpec("datasets"))
+    own_x, y = curves(4, own_x=True)
+    # Both need QR.
+    own_x[1], y[2, own_x[2] > 5] = np.round(own_x[1] / 4), np.nan
+    for x in (own_x, own_x[2]):
+        with quietly():
+            expected = jb.fit(SPLINE, x, y)
+        with arranged_for(TINY_ACCELERATOR), jax.enable_x64(True):
+            found = jb.fit(SPLINE, x, jax.device_put(y, sharding))
+            close(found.coef, expected.coef, 1e-7)
+        assert expected.status[2] == jb.Status.RANK_DEFICIENT
+
+
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)

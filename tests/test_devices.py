@@ -19,7 +19,7 @@ def run(*arguments):
 
 @slow
 @as_users
-@pytest.mark.parametrize("check", ["auto", "explicit", "gradient", "host", "accelerators"])
+@pytest.mark.parametrize("check", ["auto", "explicit", "gradient", "host", "accelerators", "one_on_each_accelerator"])
 def test_four_devices(check):
     run("-m", "tests.sharded", check)
 

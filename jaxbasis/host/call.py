@@ -63,6 +63,10 @@ class Call:
         """How many observations kernels see."""
         return max(self.n, 1) if self.traced else padded_length(self.n, self.count)
 
+    def is_large(self, copies: int = 1) -> bool:
+        """Whether the work of so many such calls, under `vmap`, outweighs the overhead of a step."""
+        return copies * self.count * self.length > platform().least_block
+
     def flatten(self, tree: Tree) -> Tree:
         """For a kernel, a pytree whose leaves each start with an axis per batch axis."""
         return jax.tree.map(self._flatten, tree)
@@ -157,7 +161,7 @@ class Call:
     def _arrangement(self, *arguments: Any) -> AbstractContextManager[Any]:
         """Unrolling adds seconds to compiling. Small work is quick without, and from the host copying sets the pace."""
         here = platform()
-        if not here.unrolled or (self.traced and self.count * mapped_count(arguments) * self.length > here.least_block):
+        if not here.unrolled or (self.traced and self.is_large(mapped_count(arguments))):
             return nullcontext()
         return arranged_for(dataclasses.replace(here, unrolled=0))
 

@@ -34,7 +34,7 @@ def as_one(call: Call, routes: Sequence[Route], parameters: Any, data: Data) -> 
         whole = last._replace(cost=first.cost)
     else:
         whole = first._replace(run=Kernel(_or_fallback, (first, last.run)))
-    large = platform().is_accelerator and call.count > 2 and call.count * call.length > platform().least_block
+    large = platform().is_accelerator and call.count > 2 and call.is_large()
     flat = (first.prepare is None or call.designs == 1) and not last.resumes
     if not (large and flat and mapped_count((parameters, data)) == 1):
         return whole
@@ -73,9 +73,12 @@ def _in_turn(arguments: Any, data: Data, routes: Sequence[Route], whole: Kernel,
 
     That cannot be differentiated, so a derivative is taken of the `whole` kernel, which does in one what they do.
     """
+    # A device's share of the batch may be one dataset, whose arrays cannot be told from shared ones.
+    if (count := datasets((arguments, data))) == 1:
+        return whole(arguments, data)[0], None
     first, *later = routes
     fixed, fixed_data = lax.stop_gradient((arguments, data))
-    inputs, count = (fixed if first.prepare is None else fixed[1], fixed_data), datasets((arguments, data))
+    inputs = fixed if first.prepare is None else fixed[1], fixed_data
     result, settled = map_locally(first.run, first.cost * row_bytes, fixed, fixed_data)
 
     def block_for(route: Route) -> int:
