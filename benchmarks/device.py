@@ -82,7 +82,10 @@ def measure(name: str, dtype: str, count: int) -> dict[str, Any]:
     wait()
     compiled = jax.jit(run).lower(*arguments).compile()
     with jax.default_device(cpu):
-        expected, problem = run(*(each.astype(float) for each in sample)), device_peers.problem(name, sample)
+        expected = run(*(each.astype(float) for each in sample))
+        # On `shared`, a tenth of the curves would cost a peer little but its launches.
+        stride = 1 if name == "shared" else STRIDE
+        problem = device_peers.problem(name, arguments if stride == 1 else sample)
         run(*sample)
     wait()
     there, scale = jax.device_put(arguments), count / len(sample[-1])
@@ -90,9 +93,9 @@ def measure(name: str, dtype: str, count: int) -> dict[str, Any]:
     times: list[Any] = [median_seconds(lambda: compiled(*there)), median_seconds(lambda: run(*arguments)), first_call]
     for peer in (device_peers.plain_jax, device_peers.pytorch):
         solve = problem and peer(*problem)
-        if solve and not difference(np.array(solve().tolist()), expected[0]) < PEER_TOLERANCE:
+        if solve and not difference(np.array(solve()[:: STRIDE // stride].tolist()), expected[0]) < PEER_TOLERANCE:
             raise SystemExit(f"The answers of {peer.__name__} are not those of `{name}`.")
-        times.append(solve and median_seconds(solve) * scale)
+        times.append(solve and median_seconds(solve) * (1 if stride == 1 else scale))
     with jax.default_device(cpu):
         times.append(median_seconds(lambda: run(*sample)) * scale)
     device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} CPU cores"
@@ -138,7 +141,10 @@ def report(results: dict[str, Any], what: str, tests: str | None) -> None:
     found = {name: result for name, result in results.items() if result}
     versions = f"Python {platform.python_version()}, jax {jax.__version__}, NumPy {np.__version__}"
     print(", ".join([*{result["device"] for result in found.values()}, versions]) + f". {what}.")
-    print(f"Tests: {tests or 'not run'}.\n")
+    print(f"Tests: {tests or 'not run'}.")
+    if crashed := [name for name in results if name not in found]:
+        print(f"Failed: {', '.join(crashed)}.")
+    print()
     rows = (
         [f"`{name}`", *(duration(each) if each else "" for each in own["times"]), *map("{:.0e}".format, own["errors"])]
         for name, own in found.items()
@@ -157,13 +163,10 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.names) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    names, dtype, count = (
-        args.names or list(WORKLOADS),
-        "float32" if args.float32 else "float64",
-        int(CURVES * args.size),
-    )
-    if count < 2 * STRIDE:
-        parser.error(f"--size must leave at least {2 * STRIDE} curves")
+    if not 2 * STRIDE <= CURVES * args.size < np.inf:
+        parser.error(f"--size must be finite, and leave at least {2 * STRIDE} curves")
+    names, count = args.names or list(WORKLOADS), int(CURVES * args.size)
+    dtype = "float32" if args.float32 else "float64"
     if args.output and not args.output.parent.is_dir():
         parser.error(f"there is no folder {args.output.parent}")
     if args.worker:

@@ -1,6 +1,7 @@
 """Compile each workload for an H100, print what it would cost as Markdown tables, and fail if any is over budget."""
 
 import argparse
+import importlib.util
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +17,8 @@ def main():
     names = parser.parse_args().names
     if unknown := set(names) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
+    if importlib.util.find_spec("jax_cuda12_plugin") is None:
+        parser.error("XLA's compiler for a GPU is missing: install the extra h100")
     # The workers need the compiler for a GPU, and no backend for one.
     os.environ["JAX_PLATFORMS"] = "cpu"
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:

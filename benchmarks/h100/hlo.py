@@ -84,7 +84,7 @@ def launches_of(text, frequencies=None):
         (body,), (test,) = each.called("body"), each.called("condition")
         if known := re.search(r'known_trip_count":\{"n":"(\d+)"', each.attributes):
             return scaled(int(known[1]), body)
-        # The test that ends a loop is a sync too.
+        # A sample's count includes the test that ends the loop.
         trips, tests = (seen[0], seen[0] + 1) if seen else (TRIPS, TRIPS)
         return [(tests, *sync), *scaled(trips, body), *scaled(tests, test)]
 
@@ -115,8 +115,7 @@ def _work(each, around, computations):
         return _fused_work(computations[each.called("calls")[0]])
     read = sum(operand.nbytes for operand in operands)
     if each.op == "sort":
-        length = max(each.arrays[0][1])
-        return 2 * read, each.size * math.log2(min(each.arrays[0][1][-1], length)) ** 2
+        return 2 * read, each.size * math.log2(each.arrays[0][1][-1]) ** 2
     if each.op != "custom-call":
         return 2 * read, 0
     # A library call's last result is its workspace.
