@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbasis as jb
+from jaxbasis.core.platform import arranged_for, platform
 from jaxbasis.host import compiler, memory
 from jaxbasis.tables.problem import Problem
 from jaxbasis.tables.table import Table
@@ -165,12 +166,14 @@ def test_any_formula_is_read_or_refused_clearly(right_sides):
 
 @slow
 def test_calls_from_several_threads_agree_with_calls_from_one(both_ways):
+    chosen = platform()
     jobs = [(*curves(seed=seed, gaps=0.05), dtype) for seed in range(12) for dtype in ("f4", "f8")]
 
     def run(job):
         x, y, dtype = job
-        fit = jb.fit(jb.NaturalSpline(df=4), x.astype(dtype), y.astype(dtype))
-        return fit.coef, fit.predict_se(x)
+        with arranged_for(chosen):
+            fit = jb.fit(jb.NaturalSpline(df=4), x.astype(dtype), y.astype(dtype))
+            return fit.coef, fit.predict_se(x)
 
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(run, jobs))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -49,7 +50,7 @@ def augmented_gram(model: Model, x: Sequence[Array], weights: Array, more: Seque
 
 def cost_of(model: Model, x: Sequence[Array]) -> int:
     """About how many numbers `design_for`'s choice holds per observation of each dataset."""
-    shared, n = datasets((model.basis, x)) == 1, max(x[0].shape[-1], 1)
+    shared, n = datasets((model.basis, x)) == 1, max(jax.tree.leaves(x)[0].shape[-1], 1)
     cost = 2 if shared else 8 if _is_pspline(model) else 2 * (model.size if model.spline is None else model.bandwidth)
     if not platform().is_accelerator:
         return cost
