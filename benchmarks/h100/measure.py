@@ -15,7 +15,7 @@ SMALL = dataclasses.replace(ACCELERATOR, **{name: getattr(ACCELERATOR, name) // 
 # Rough prices, in seconds, by which to compare one count with another.
 LAUNCH, SYNC = 5e-6, 30e-6
 # A few hard datasets may make a batch at most this many times dearer.
-MOST_FOR_HARD = 20
+MOST_FOR_HARD = 10
 
 
 def estimate(cost):
