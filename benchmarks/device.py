@@ -76,28 +76,27 @@ def measure(name: str, dtype: str, count: int) -> dict[str, Any]:
     run, cpu = WORKLOADS[name].run, jax.devices("cpu")[0]
     arguments = [each.astype(dtype, copy=False) for each in WORKLOADS[name].sample(count)]
     sample = [each[::STRIDE].copy() if each.ndim == 2 else each for each in arguments]
+    # On `shared`, a tenth of the curves would cost a peer little but its launches.
+    for_peers, checked = (arguments, slice(None, None, STRIDE)) if name == "shared" else (sample, slice(None))
     jax.device_put(0).block_until_ready()
     wait()
     first_call, from_numpy = timed(lambda: run(*arguments))
     wait()
     compiled = jax.jit(run).lower(*arguments).compile()
     with jax.default_device(cpu):
-        expected = run(*(each.astype(float) for each in sample))
-        # On `shared`, a tenth of the curves would cost a peer little but its launches.
-        stride = 1 if name == "shared" else STRIDE
-        problem = device_peers.problem(name, arguments if stride == 1 else sample)
+        expected, problem = run(*(each.astype(float) for each in sample)), device_peers.problem(name, for_peers)
         run(*sample)
     wait()
-    there, scale = jax.device_put(arguments), count / len(sample[-1])
+    there = jax.device_put(arguments)
     errors = [error_of(compiled(*there), expected), error_of(from_numpy, expected)]
     times: list[Any] = [median_seconds(lambda: compiled(*there)), median_seconds(lambda: run(*arguments)), first_call]
     for peer in (device_peers.plain_jax, device_peers.pytorch):
         solve = problem and peer(*problem)
-        if solve and not difference(np.array(solve()[:: STRIDE // stride].tolist()), expected[0]) < PEER_TOLERANCE:
+        if solve and not difference(np.array(solve()[checked].tolist()), expected[0]) < PEER_TOLERANCE:
             raise SystemExit(f"The answers of {peer.__name__} are not those of `{name}`.")
-        times.append(solve and median_seconds(solve) * (1 if stride == 1 else scale))
+        times.append(solve and median_seconds(solve) * count / len(for_peers[-1]))
     with jax.default_device(cpu):
-        times.append(median_seconds(lambda: run(*sample)) * scale)
+        times.append(median_seconds(lambda: run(*sample)) * count / len(sample[-1]))
     device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} CPU cores"
     return {"times": times, "errors": errors, "device": device}
 

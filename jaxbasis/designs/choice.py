@@ -50,10 +50,11 @@ def augmented_gram(model: Model, x: Sequence[Array], weights: Array, more: Seque
 
 def cost_of(model: Model, x: Sequence[Array]) -> int:
     """About how many numbers `design_for`'s choice holds per observation of each dataset."""
-    shared, n = datasets((model.basis, x)) == 1, max(jax.tree.leaves(x)[0].shape[-1], 1)
+    shared = datasets((model.basis, x)) == 1
     cost = 2 if shared else 8 if _is_pspline(model) else 2 * (model.size if model.spline is None else model.bandwidth)
     if not platform().is_accelerator:
         return cost
+    n = max(jax.tree.leaves(x)[0].shape[-1], 1)
     # Its chunks fill much of the memory, so each dataset's Gram matrix and IRLS's η count too.
     further = 4 * model.size * model.bandwidth // n + (not model.family.is_least_squares)
     if not shared and model.spline is not None and goes_by_masks(pieces := model.spline.count + 1):
